@@ -68,7 +68,6 @@ class Paths:
         self.output = data / "output"
         self.trash = data / "trash"
         self.sandboxes = data / "sandboxes"
-        self.sandbox_offered = data / "sandbox-offered"
         self.repo_allowances = data / "sandbox-allowances.json"
         self.trusted = data / "trusted"
         self.trials = data / "trials"

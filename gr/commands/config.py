@@ -9,6 +9,7 @@ from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
 from protocol.config.load import did_you_mean, load_config, parse_config, read_config
+from protocol.config.sandbox_mode import sandbox_mode
 from protocol.config.schema import Config
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -170,9 +171,10 @@ def _effective_config(invocation: Invocation, as_config_file: bool = False) -> T
 def _as_shown(config: Config) -> Table:
     """Return the config's tables, with the value that each unset `sandbox.enabled` stands for."""
     table = as_table(config)
-    table["sandbox"] = {"enabled": bool(config.sandbox.limit_key)} | table["sandbox"]
+    table["sandbox"] = {"enabled": not config.sandbox.disabled} | table["sandbox"]
     for name, agent in table["agents"].items():
-        agent["sandbox"] = {"enabled": bool(config.agents[name].sandbox.limit_key)} | agent["sandbox"]
+        is_on = sandbox_mode(config, name) in ("required", "default")
+        agent["sandbox"] = {"enabled": is_on} | agent["sandbox"]
     return table
 
 

@@ -136,7 +136,7 @@ def _is_outdated(session: LiveSession, target: str) -> bool:
         raise GraithError("unknown_agent", f"the config no longer has the agent {record.agent}")
     current = current_settings(session.services, record, session.variables(), lambda _: None)
     targets = {target, os.path.realpath(target)}
-    return bool(current and any(_access(current, t) != _access(record.sandbox, t) for t in targets))
+    return any(_access(current, target) != _access(record.sandbox, target) for target in targets)
 
 
 def _access(settings: SandboxSettings, target: str) -> list[set[str]]:
@@ -222,7 +222,7 @@ def _as_configured(fleet: Fleet, record: Record, env: dict[str, str]) -> Record:
     """
     if record.id not in fleet.sessions or record.agent not in fleet.settings.config.agents:
         return record
-    return replace(record, sandbox=current_settings(fleet, record, env, lambda _: None) or record.sandbox)
+    return replace(record, sandbox=current_settings(fleet, record, env, lambda _: None))
 
 
 def _with_added(allowances: list[wire.Allowance], new: wire.Allowance) -> list[wire.Allowance]:

@@ -8,7 +8,7 @@ from graithd.agents.launch import check_launch, default_agent
 from graithd.sandbox.grants import sandbox_error
 from graithd.sessions.allowances import current_settings, widened
 from graithd.sessions.create import new_worktree
-from graithd.sessions.sandbox_rules import resolve_repository
+from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.state.environment import session_git
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record, now
@@ -17,6 +17,7 @@ from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from graithd.workspaces.git import repository
 from graithd.workspaces.workspace import Workspace
+from protocol.config.sandbox_mode import sandbox_mode
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sandbox import CONFIG_KEYS, Allowance, SandboxSubject
@@ -47,8 +48,6 @@ async def subject_record(
     if agent not in config.agents:
         check_launch(config, agent, "", "", env)
     own = config.agents[agent].sandbox
-    if backend or even_if_off:
-        own = replace(own, enabled=True, disabled=False)
     if backend:
         own = replace(own, backend=backend, command=own.command if backend == own.backend else "")
     workspace = Workspace("scratch", str(fleet.paths.scratch / PLACEHOLDER_NAME))
@@ -66,9 +65,10 @@ async def subject_record(
         workspace=workspace,
         created_at=now(),
     )
-    return replace(
-        record, sandbox=current_settings(fleet, record, env, lambda text: notify(Notice(text)), own)
-    )
+    if not (backend or even_if_off or sandbox_mode(config, agent) == "required"):
+        return await with_sandbox(fleet, record, environment, None, notify)
+    settings = current_settings(fleet, record, env, lambda text: notify(Notice(text)), own)
+    return replace(record, sandbox=settings)
 
 
 def check_allowance(fleet: Fleet, record: Record, allowance: Allowance, env: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ from graithd.sandbox import launcher
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.settings import SandboxSettings
 
-_SELF_TEST_TIMEOUT = 30
+SELF_TEST_TIMEOUT = 30
 
 
 class Shortfall(NamedTuple):
@@ -80,7 +80,7 @@ def _self_test(values: tuple[str, ...]) -> Shortfall | None:
     """
     argv = [sys.executable, "-I", "-S", launcher.__file__, launcher.SELF_TEST]
     try:
-        trial = subprocess.run(argv, input="", capture_output=True, text=True, timeout=_SELF_TEST_TIMEOUT)
+        trial = subprocess.run(argv, input="", capture_output=True, text=True, timeout=SELF_TEST_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise sandbox_error("the sandbox's self-test did not finish", "try again") from None
     if trial.returncode == 0:

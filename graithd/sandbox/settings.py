@@ -11,7 +11,6 @@ import msgspec
 
 from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering_grant, sandbox_error
-from protocol.config.defaults import SHELL
 from protocol.config.schema import Config, SandboxConfig, SandboxNetwork
 from protocol.paths import tilde
 
@@ -62,39 +61,18 @@ def _is_looser(value: int, limit: int) -> bool:
     return bool(limit) and not 0 < value <= limit
 
 
-def is_enabled(config: Config, own: SandboxConfig) -> bool:
-    """Whether the config turns the sandbox on for the agent whose `[agents.NAME.sandbox]` table is `own`."""
-    return not own.disabled and bool(own.enabled or (config.sandbox.enabled and not config.sandbox.disabled))
-
-
-def limit_on(config: Config, own: SandboxConfig) -> str | None:
-    """Return the config key of a limit that only a sandbox can enforce on an agent, or None if none is set.
-
-    `own` is the agent's `[agents.NAME.sandbox]` table. The agent `shell` is exempt from those in `[sandbox]`.
-    """
-    is_exempt = config.sandbox.disabled or own is config.agents[SHELL].sandbox
-    key = own.limit_key or (None if is_exempt else config.sandbox.limit_key)
-    return f"sandbox.{key}" if key and not own.disabled else None
-
-
 def sandbox_settings_for(
     config: Config,
     own: SandboxConfig,
     env: dict[str, str],
     warn: Callable[[str], None],
     also_writable: Iterable[str] = (),
-) -> SandboxSettings | None:
-    """Return an agent's sandbox settings, from `[sandbox]` and its table `own`, or None if it has none.
+) -> SandboxSettings:
+    """Return the settings that an agent has when it is sandboxed, from `[sandbox]` and its table `own`.
 
     `also_writable` lists the places that some agent can write, besides those that the config grants.
     """
     common = config.sandbox
-    if not is_enabled(config, own):
-        if not (limit := limit_on(config, own)):
-            return None
-        if False in (own.enabled, common.enabled):
-            cause = f"{limit} cannot hold, since sandbox.enabled is false"
-            raise sandbox_error(cause, "remove one of the two with `gr config edit`")
     backend = own.backend or common.backend or "nono"
     network = own.network or common.network or SandboxNetwork()
     if network.block and network.allow_domains:

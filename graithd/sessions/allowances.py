@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering_grant
-from graithd.sandbox.settings import SandboxSettings, is_enabled, limit_on, sandbox_settings_for
+from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
 from graithd.state.records import Record
 from graithd.state.repo_allowances import read_repo_allowances
 from graithd.state.services import Services
@@ -21,21 +21,15 @@ def current_settings(
     env: dict[str, str],
     warn: Callable[[str], None],
     own: SandboxConfig | None = None,
-) -> SandboxSettings | None:
-    """Return the sandbox settings that a session would be launched with now, or None if it gets none.
+) -> SandboxSettings:
+    """Return the settings that a session's sandbox would be launched with now.
 
     They are the config's, plus what `gr sandbox allow` has stored for the session and its repository. `own`
     replaces the agent's `[agents.NAME.sandbox]` table.
     """
     config = services.settings.for_sandbox()
     own = own or config.agents[record.agent].sandbox
-    if record.launch and not record.sandbox and not is_enabled(config, own):
-        if limit := limit_on(config, own):
-            warn(f"{limit} does not hold for {record.name}, which has no sandbox; `gr fork` gives it one")
-        return None
     settings = sandbox_settings_for(config, own, env, warn, allowed_for_writing(services))
-    if not settings:
-        return None
     repo = record.workspace.repo
     of_repo = read_repo_allowances(services.paths).get(repo.path, []) if repo else []
     for allowance in of_repo + record.allowances:

@@ -3,20 +3,26 @@
 import asyncio
 import os
 import re
+import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering_grant, sandbox_error
 from graithd.sessions.allowances import current_settings
 from graithd.sessions.child_keys import login_beyond
+from graithd.sessions.sandbox_obstacles import find_obstacle, login_obstacle
 from graithd.sessions.unattended import check_unattended
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
+from graithd.state.sandbox_checkout import sandboxed_workspace
 from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
+from graithd.state.session_view import why_unsandboxed
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.trash.base import TRASH_SUFFIX
+from protocol.config.sandbox_mode import limit_on, sandbox_mode
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice
 from protocol.messages.sessions import Create, Environment, Fork, Rename
@@ -26,43 +32,103 @@ _APPROVAL_ID = re.compile(r"[0-9a-f]{8}")
 
 
 async def with_sandbox(
-    services: Services, record: Record, environment: Environment, caller: str | None, notify: Notify
+    services: Services,
+    record: Record,
+    environment: Environment,
+    caller: str | None,
+    notify: Notify,
+    source: Record | None = None,
 ) -> Record:
     """Return a session's record with the sandbox settings that it would get now. Nothing is stored.
 
-    Raise an error if they cannot be enforced, allow more than the sandbox of the session `caller`, or would
-    add a sandbox to an existing session or take its sandbox away.
+    Raise an error if they cannot be enforced, or allow more than the sandbox of the session `caller`.
+    `source` is the session that a new one is forked from.
     """
-    workspace = record.workspace
-    settings = current_settings(services, record, environment.decoded(), lambda text: notify(Notice(text)))
-    check_unattended(services, replace(record, sandbox=settings), caller)
-    if caller and (calling := services.registry.records[caller]).sandbox:
-        excess = settings.excess_over(calling.sandbox) if settings else "no sandbox"
-        _refuse_excess(record, excess or login_beyond(services, record, calling, environment.decoded()))
-    # A stored session that was never launched, such as a fetched one, has its folder already. If that was
-    # made with no sandbox, the daemon runs git there unconfined, so no sandboxed agent may write to it.
-    is_fixed = record.launch or (settings and record.id in services.registry.records)
-    if is_fixed and bool(settings) != bool(record.sandbox):
-        change = "without a sandbox, but the config now gives it one"
-        if not settings:
-            change = "in a sandbox, but the config now gives it none"
-        cause = f"{record.name} was created {change}"
-        raise sandbox_error(cause, "`gr fork` goes on from its work under the new config")
-    if not settings:
-        if workspace.kind == "shared" and any(
-            r.sandbox and r.workspace.is_managed for r in _sessions_holding(services, workspace.path)
-        ):
-            raise sandbox_error(
-                f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files"
-            )
-        return record
-    if workspace.kind == "in_place":
-        cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
-        raise sandbox_error(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
-    await check_enforceable(settings, lambda text: notify(Notice(text)))
-    record = replace(record, sandbox=settings, workspace=workspace.for_sandbox())
-    SessionContext(services, record).sandbox.check()
+    env = environment.decoded()
+
+    def warn(text: str) -> None:
+        notify(Notice(text))
+
+    calling = services.registry.records[caller] if caller else None
+    if record.id in services.registry.records:
+        record = await _as_it_was(services, record, env, warn)
+    else:
+        is_needed = record.unattended or any(each and each.sandbox for each in (calling, source))
+        record = await _as_configured(services, record, env, warn, is_needed)
+    check_unattended(services, record, caller)
+    if calling and calling.sandbox:
+        excess = record.sandbox.excess_over(calling.sandbox) if record.sandbox else "no sandbox"
+        _refuse_excess(record, excess or login_beyond(services, record, calling, env))
+    if record.sandbox:
+        SessionContext(services, record).sandbox.check()
+    elif _shares_sandboxed_folder(services, record):
+        raise sandbox_error(
+            f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files"
+        )
     return record
+
+
+async def _as_it_was(
+    services: Services, record: Record, env: dict[str, str], warn: Callable[[str], None]
+) -> Record:
+    """Return a stored session's record with its sandbox's current settings. It neither gains nor loses one.
+
+    The daemon runs git unconfined in a folder that was made with no sandbox, so no sandboxed agent may write
+    there. A folder that one has written may hold anything, so no agent may run there unconfined.
+    """
+    config = services.settings.for_sandbox()
+    mode, fork = sandbox_mode(config, record.agent), f"`gr fork {shlex.quote(record.name)} NAME`"
+    if not record.sandbox:
+        if limit := limit_on(config, record.agent):
+            warn(f"{limit} does not hold for {record.name}, which has no sandbox; {fork} gives it one")
+        elif mode in ("required", "default"):
+            warn(f"{record.name} has no sandbox, since {why_unsandboxed(config, record)}")
+        return record
+    if mode == "off":
+        warn(f"{record.name} keeps the sandbox that it was created in; {fork} goes on without one")
+    settings = current_settings(services, record, env, warn)
+    await check_enforceable(settings, warn)
+    return replace(record, sandbox=settings, workspace=sandboxed_workspace(services.paths, record, settings))
+
+
+async def _as_configured(
+    services: Services, record: Record, env: dict[str, str], warn: Callable[[str], None], is_needed: bool
+) -> Record:
+    """Return a new session's record with its sandbox, or with the reason why it cannot have one.
+
+    With `is_needed`, only a config that turns the sandbox off leaves the session without one.
+    """
+    config = services.settings.for_sandbox()
+    mode = sandbox_mode(config, record.agent)
+    if mode == "off" and (limit := limit_on(config, record.agent)):
+        cause = f"{limit} cannot hold, since sandbox.enabled is false"
+        raise sandbox_error(cause, "remove one of the two with `gr config edit`")
+    is_needed = is_needed or mode == "required" or _shares_sandboxed_folder(services, record)
+    if mode == "off" or (mode == "exempt" and not is_needed):
+        return record
+    settings = current_settings(services, record, env, warn)
+    obstacle = await find_obstacle(services, record, settings, is_needed, warn)
+    if obstacle and is_needed:
+        raise sandbox_error(*obstacle)
+    if not obstacle and (login := login_obstacle(services.settings.config, record.agent, env)):
+        if is_needed:
+            warn(f"{record.name} may not be logged in, since {login}")
+        else:
+            obstacle = login
+    if not obstacle:
+        workspace = sandboxed_workspace(services.paths, record, settings)
+        return replace(record, sandbox=settings, workspace=workspace)
+    # A grant that would be refused is a fault of the config, which an obstacle must not hide.
+    services.protected_paths.check(settings, [], has_mounts=True)
+    warn(f"{record.name} has no sandbox, since {obstacle}")
+    return replace(record, sandbox_obstacle=str(obstacle))
+
+
+def _shares_sandboxed_folder(services: Services, record: Record) -> bool:
+    workspace = record.workspace
+    return workspace.kind == "shared" and any(
+        each.sandbox and each.workspace.is_managed for each in _sessions_holding(services, workspace.path)
+    )
 
 
 def _refuse_excess(record: Record, excess: str | None) -> None:

@@ -39,7 +39,7 @@ def check_unattended(services: Services, record: Record, caller: str | None = No
         raise GraithError("invalid", cause, f"put its own flag in agents.{record.agent}.args")
     if not record.sandbox:
         cause = f"{record.name} cannot be unattended with no sandbox"
-        raise sandbox_error(cause, "turn it on with `gr config set sandbox.enabled true`")
+        raise sandbox_error(cause, "remove what turns it off with `gr config edit`")
     if shortfalls := level_of(record.sandbox).shortfalls:
         cause = f"{record.name} cannot be unattended in a partial sandbox ({shortfalls[0].reason})"
         raise sandbox_error(cause, shortfalls[0].remedy)

@@ -75,6 +75,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     workspace: Workspace
     # This is the sandbox of the latest launch. Whether a session has one is fixed when it is created.
     sandbox: SandboxSettings | None = None
+    sandbox_obstacle: str = ""  # This is why the session was created with no sandbox, though it was due one.
     allowances: list[Allowance] = []  # These come from `gr sandbox allow --session`. A fork has none.
     unattended: bool = False  # The agent's own permission prompts are off.
     port: int | None = None

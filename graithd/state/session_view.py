@@ -9,6 +9,8 @@ import msgspec
 from graithd.sandbox.level import level_of
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
+from protocol.config.sandbox_mode import sandbox_mode
+from protocol.config.schema import Config
 from protocol.messages.sessions import LatestCheck, SandboxLevel, Session
 
 
@@ -75,6 +77,7 @@ def view(session: LiveSession) -> Session:
         setup_log=str(setup_log(session)) if record.setup else None,
         sandboxed=bool(record.sandbox),
         sandbox_level=_sandbox_level(record),
+        no_sandbox_reason=why_unsandboxed(session.config, record),
         summary_text=text,
         summary_faded=faded,
         unread=session.services.messages.unread(record.id, inbox_of(record.id)),
@@ -93,6 +96,21 @@ def view(session: LiveSession) -> Session:
         deleted_at=record.deleted_at,
         purge_at=purge_time(session),
     )
+
+
+def why_unsandboxed(config: Config, record: Record) -> str | None:
+    """Return why a session has no sandbox, with the way to one.
+
+    Return None if it has one, or if nobody would expect it to: it is a shell, or the sandbox is off for all.
+    """
+    if record.sandbox:
+        return None
+    mode = sandbox_mode(config, record.agent) if record.agent in config.agents else "off"
+    if mode in ("required", "default"):
+        return record.sandbox_obstacle or "it was created without one: `gr fork` goes on from it in a sandbox"
+    if mode == "exempt" or config.sandbox.enabled is False or config.sandbox.disabled:
+        return None
+    return record.sandbox_obstacle or f"the config gives {record.agent} none"
 
 
 def _sandbox_level(record: Record) -> SandboxLevel:

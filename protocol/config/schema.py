@@ -52,7 +52,7 @@ class SandboxNetwork(Struct):
 
 class SandboxConfig(Struct):
     enabled: bool | None = None
-    """Run new sessions in a sandbox. If this is not set, a limit turns it on for every agent but shell."""
+    """Unset, every agent but shell is sandboxed if it can be. true refuses one that cannot. false is off."""
     disabled: bool = False
     """Run without a sandbox. This takes precedence over enabled."""
     backend: Literal["", "nono", "safehouse"] = ""

@@ -1,4 +1,4 @@
-"""Messages that explain or widen a sandbox, run a shell in one, or offer to turn sandboxing on."""
+"""Messages that explain or widen a sandbox, or run a shell in one."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -148,10 +148,12 @@ class GetShell(Request[ShellCommand]):
 
 
 class SandboxOffer(Message):
-    config_path: Verbatim | None  # None if there is nothing to offer.
+    config_path: Verbatim | None  # This is always None, which means that there is nothing to offer.
 
 
 class GetSandboxOffer(Request[SandboxOffer]):
+    """Ask whether to offer a sandbox. The first release's `gr new` sends this, and fails without a reply."""
+
     agent: Verbatim | None
     environment: Environment
 

@@ -59,6 +59,8 @@ class Session(Message, kw_only=True):
     sandboxed: bool = False
     # The sandbox that its latest launch got, which is `partial` if something is left open.
     sandbox_level: SandboxLevel = "none"
+    # Why it has no sandbox. This is None for a shell, and if the sandbox is off for every agent.
+    no_sandbox_reason: Verbatim | None = None
     summary_text: Verbatim | None = None
     summary_faded: bool = False
     unread: int = 0

@@ -66,7 +66,7 @@ def test_it_tries_the_sandbox_and_says_what_would_be_ignored_or_refused(world):
         '[agents.codex.sandbox]\nread_dirs = ["~"]'
     )
     found = doctor(world)[1]["sandbox"]
-    assert "a trial command ran" in found and "'keychain', so it is ignored (for claude)" in found
+    assert "confined a trial command" in found and "'keychain', so it is ignored (for claude)" in found
     assert "failure: sandbox.read_dirs opens ~" in found
 
 

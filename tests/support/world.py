@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -29,6 +30,7 @@ BIN = Path(sys.executable).parent
 GR = str(BIN / "gr")
 PROBE = str(Path(__file__).with_name("probe.py"))
 
+SANDBOX_OFF = "sandbox.enabled = false\n"
 CONFIG = f"""
 [agents.probe]
 command = {json.dumps(sys.executable)}
@@ -65,14 +67,25 @@ class World:
         # The programs that may be run as a fork of a warm process (see warm.py).
         self.warm = {"gr", "graithd"}
         self.paths = Paths(self.home / "data/graith")
+        self._has_default_sandbox = False
         self.configure()
         self.repo = self.make_repo("app")
         self._cleanup = contextlib.ExitStack()
         self._forked_daemons = []  # Threads can race to start one.
 
     def configure(self, text="", probe=""):
-        """Write the config. The default agent is a shell, so no test runs an agent CLI by accident."""
-        self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}{probe}\n')
+        """Write the config. The default agent is a shell, so no test runs an agent CLI by accident.
+
+        The sandbox is off, unless `text` has a `sandbox` table or `use_default_sandbox` has been called.
+        """
+        off = "" if self._has_default_sandbox or re.search(r"(?m)^\s*\[?sandbox\b", text) else SANDBOX_OFF
+        self.config.write_text(f'default_agent = "shell"\n{off}{text}\n{CONFIG}{probe}\n')
+
+    def use_default_sandbox(self):
+        """Leave `sandbox.enabled` unset from now on, as a new user has it, and run as an ordinary user."""
+        self._has_default_sandbox = True
+        self.config.write_text(self.config.read_text().replace(SANDBOX_OFF, ""))
+        self.drop_privileges()
 
     def drop_privileges(self):
         """Run `gr` as an ordinary user, because root's capabilities would hide a sandbox's faults."""
@@ -237,7 +250,9 @@ class World:
         """
         forked, home = {each.pid for each in self._forked_daemons if each.poll() is None}, str(self.home)
         found = psutil.process_iter(["environ"])
-        ours = {p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME") == home}
+        ours = {
+            p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME", "").startswith(home)
+        }
         # macOS hides the variables of its own programs.
         for process in [*ours] if sys.platform == "darwin" else ():
             with contextlib.suppress(psutil.Error):

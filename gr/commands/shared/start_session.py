@@ -15,10 +15,8 @@ from gr.commands.shared.invocation import CommandOutput, Invocation
 from gr.commands.shared.parameters import TEXT_FILE, read_text
 from gr.tables.cell_text import join_names
 from protocol.client import Client
-from protocol.environment import session_token
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sandbox import AnswerSandboxOffer, GetSandboxOffer
 from protocol.messages.sessions import MAX_PROMPT, CancelCreate, Create, Fork, Session, Sessions
 from protocol.paths import tilde
 
@@ -56,9 +54,6 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> C
     if background or invocation.json or not invocation.has_terminal:
         session = _create(invocation, client, request)
         return CommandOutput(session, _describe(session))
-
-    if isinstance(request, Create) and not request.in_place and not session_token():
-        _offer_sandbox(client, request)
 
     from gr.attach.loop import attach
     from gr.terminal.terminal import UserTerminal
@@ -115,14 +110,6 @@ def _describe(session: Session) -> str:
 
 def _base_text(session: Session) -> str:
     return f", based on {session.base_branch}" if session.base_branch else ""
-
-
-def _offer_sandbox(client: Client, request: Create) -> None:
-    if path := client.request(GetSandboxOffer(request.agent, request.environment)).config_path:
-        click.echo("graith can sandbox agents, to keep them to their own work and away from your keys.")
-        click.echo("Before Linux 7.1, one that tries can still get out through Docker, tmux or D-Bus.")
-        question = f"Turn that on in {tilde(path)}? You are asked only once"
-        client.request(AnswerSandboxOffer(click.confirm(question, default=False)))
 
 
 def start_fan_out(invocation: Invocation, request: Create) -> CommandOutput | None:

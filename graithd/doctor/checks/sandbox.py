@@ -1,28 +1,26 @@
 """Checks that each agent's sandbox can be enforced here, and reports what this kernel leaves open."""
 
 import asyncio
-import functools
 import os
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from graithd.doctor.commands import output_of
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
-from graithd.sandbox.backends import backend_for, check_enforceable
+from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.kernel import seccomp
 from graithd.sandbox.level import level_of, namespace_shortfall
-from graithd.sandbox.policy import SandboxPolicy, existing_paths
-from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
+from graithd.sandbox.machine import SandboxObstacle, machine_obstacle
+from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.self_test import self_test_failure
 from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
-from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
+from graithd.sessions.sandbox_obstacles import login_obstacle
 from graithd.state.settings import Settings
+from protocol.config.defaults import SHELL
 from protocol.config.load import load_config
+from protocol.config.sandbox_mode import limit_on, sandbox_mode
 from protocol.errors import GraithError
-
-_TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
 def check(context: DoctorContext) -> Iterator[DoctorResult]:
@@ -38,16 +36,12 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
         for found in _check_agent(context, name):
             agents_of.setdefault(found, []).append(name)
     for found, names in agents_of.items():
-        for_agents = "" if len(names) == len(context.config.agents) else f" (for {', '.join(names)})"
+        is_of_all = {*names, SHELL} == {*context.config.agents}
+        for_agents = "" if is_of_all else f" (for {', '.join(names)})"
         yield found._replace(message=found.message + for_agents)
     if not agents_of:
-        try:
-            asyncio.run(embedded.check(SandboxSettings(backend="nono")))
-            yield DoctorResult("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
-        except GraithError as error:
-            yield DoctorResult(
-                "warning", f"off, and it could not be turned on as it is: {error.message}", error.hint
-            )
+        fix = "to turn it on, remove what turns it off with `gr config edit`"
+        yield DoctorResult("ok", f"off, so agents have all your rights; {fix}")
     elif sys.platform == "darwin":
         gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
         yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, if you have not")
@@ -55,20 +49,39 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
 
 def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
     config, warnings = context.config, list[str]()
+    mode, env = sandbox_mode(config, name), dict(os.environ)
+    if mode == "off" and (limit := limit_on(config, name)):
+        cause = f"{limit} cannot hold, since sandbox.enabled is false"
+        yield DoctorResult("failure", cause, "remove one of the two with `gr config edit`")
+    if mode in ("off", "exempt"):
+        return
     try:
-        if settings := sandbox_settings_for(
-            config, config.agents[name].sandbox, dict(os.environ), warnings.append
-        ):
-            Settings(context.config_path).for_sandbox()
-            asyncio.run(check_enforceable(settings, warnings.append))
-            has_mounts = not namespace_shortfall(settings)
-            ProtectedPaths(context.paths, context.config_path).check(settings, [], has_mounts)
-            yield _run_trial_command(settings.backend, settings.command)
+        Settings(context.config_path).for_sandbox()
+        settings = sandbox_settings_for(config, config.agents[name].sandbox, env, warnings.append)
+        protected = ProtectedPaths(context.paths, context.config_path)
+        protected.check(settings, [], has_mounts=not namespace_shortfall(settings))
+        obstacle = machine_obstacle(settings, protected) or _try_backend(context, settings, warnings.append)
+        if obstacle and mode == "required":
+            yield DoctorResult("failure", *obstacle)
+        elif obstacle := obstacle or (login_obstacle(config, name, env) if mode == "default" else None):
+            yield DoctorResult("warning", f"off, since {obstacle.reason}", obstacle.remedy)
+        else:
+            backend = settings.command or "the embedded nono"
+            yield DoctorResult("ok", f"on, through {backend}, which confined a trial command")
             if sys.platform == "linux":
                 yield from _check_level(settings, launcher.landlock_abi())
     except GraithError as error:
         yield DoctorResult("failure", error.message, error.hint or "fix it with `gr config edit`")
     yield from (DoctorResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
+
+
+def _try_backend(
+    context: DoctorContext, settings: SandboxSettings, warn: Callable[[str], None]
+) -> SandboxObstacle | None:
+    asyncio.run(check_enforceable(settings, warn))
+    parent = context.paths.data if context.paths.data.is_dir() else Path.home()
+    failure = asyncio.run(self_test_failure(settings, parent))
+    return SandboxObstacle(failure, "look for what forbids Landlock or seccomp here") if failure else None
 
 
 def _check_level(settings: SandboxSettings, abi: int) -> Iterator[DoctorResult]:
@@ -95,14 +108,3 @@ def _left_open(settings: SandboxSettings, abi: int) -> list[str]:
         *(["signal your other processes"] if abi < launcher.SIGNAL_ABI else []),
         "perhaps get out through a Unix socket, such as Docker's, tmux's or D-Bus's",
     ]
-
-
-@functools.cache
-def _run_trial_command(backend: str, command: str) -> DoctorResult:
-    """Run a command in the sandbox, since a container can forbid features that the kernel has."""
-    settings = SandboxSettings(backend=backend, command=command)
-    policy = SandboxPolicy(settings, existing_paths(SYSTEM_PATHS + CODE_PATHS), existing_paths(DEVICES), [])
-    policy = policy._replace(namespaces=not namespace_shortfall(settings), aliases=[*SYSTEM_PATHS])
-    with tempfile.TemporaryDirectory() as folder:
-        output_of(*backend_for(settings).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
-    return DoctorResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

@@ -1,8 +1,8 @@
-"""Handles the requests of `gr sandbox` and `gr shell`, and the offer to turn the sandbox on."""
+"""Handles the requests of `gr sandbox` and `gr shell`."""
 
 import os
 
-from graithd.flows import sandbox_allow, sandbox_explain, sandbox_offer
+from graithd.flows import sandbox_allow, sandbox_explain
 from graithd.server.authority import ANYONE, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.environment import agent_variables, tree_variables
@@ -73,11 +73,9 @@ async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
 
 @handles(wire.GetSandboxOffer, PERSON)
 async def get_offer(call: Call, request: wire.GetSandboxOffer) -> wire.SandboxOffer:
-    due = await sandbox_offer.is_due(call.fleet, request.agent, request.environment.decoded())
-    return wire.SandboxOffer(str(call.fleet.settings.path) if due else None)
+    return wire.SandboxOffer(None)
 
 
 @handles(wire.AnswerSandboxOffer, PERSON)
 async def answer_offer(call: Call, request: wire.AnswerSandboxOffer) -> Done:
-    sandbox_offer.answer(call.fleet, request.accept)
     return Done()

@@ -1,4 +1,4 @@
-"""Sandbox settings: merging, refusals, the input to nono and safehouse, and the offer to turn it on."""
+"""Sandbox settings: merging, refusals, and the input to nono and safehouse."""
 
 import json
 import re
@@ -229,16 +229,3 @@ def test_what_the_nono_cli_is_run_with(world, configure):
     assert launch["cwd"] in profile["filesystem"]["allow"]
     assert {"system_write_macos", "dangerous_commands"} <= set(profile["groups"]["exclude"])
     assert "NONO_ALLOW" not in launch["env"]
-
-
-@pytest.mark.parametrize("answer", "yn")
-@pytest.mark.nono
-def test_the_sandbox_is_offered_once(world, answer):
-    world.configure(f'{script_runner_config()}adapter = "gemini"')
-    world.terminal("new", "shell").is_on("shell")
-    terminal = world.terminal("new", "first", "--agent", "box")
-    terminal.shows("Turn that on")
-    terminal.type(f"{answer}\r")
-    terminal.is_on("first")
-    world.terminal("new", "second", "--agent", "box").is_on("second")
-    assert [session["sandboxed"] for session in world.sessions().values()] == [False, *[answer == "y"] * 2]

@@ -22,5 +22,8 @@ def test_a_session_that_was_made_with_no_sandbox_gets_none_at_its_first_launch(t
         """[sandbox]\nenabled = true\nbackend = "nono"\n[agents.shell.sandbox]\ndisabled = false\n"""
     )
     fleet = fleet_of(tmp_path, "a")
-    with pytest.raises(GraithError, match="a was created without a sandbox"):
-        asyncio.run(with_sandbox(fleet, fleet.find("a").record, Environment({}, 0o22, 1024), None, print))
+    notices, environment = [], Environment({}, 0o22, 1024)
+    assert not asyncio.run(
+        with_sandbox(fleet, fleet.find("a").record, environment, None, notices.append)
+    ).sandbox
+    assert "`gr fork` goes on from it in a sandbox" in notices[0].text

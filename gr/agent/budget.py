@@ -7,16 +7,14 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from datetime import UTC, date, datetime
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from gr.agent.data_dir import agent_home, open_to_append
 from gr.agent.events import AgentNotice, Emit
 from gr.agent.history.conversation import Conversation
+from gr.agent.history.daily_spending import DailySpending
 from gr.agent.history.entries import Spent
 from gr.agent.models.choice import ModelChoice
 from gr.agent.models.exchange import TokenUsage
@@ -106,34 +104,6 @@ class BudgetLimit(NamedTuple):
         return GraithError("budget", f"{self} is spent", f"{_SCOPES[self.scope][1]} raises it")
 
 
-class DailySpending:
-    """The record of what all of this user's agents have spent today, in a file that they share."""
-
-    def __init__(self) -> None:
-        self._read = Path(), 0
-        self._spent: list[Spent] = []
-
-    @property
-    def _path(self) -> Path:
-        return agent_home() / "spent" / f"{date.today()}.jsonl"
-
-    def add(self, spent: Spent) -> None:
-        with open_to_append(self._path) as file:
-            file.write(msgspec.json.encode(spent) + b"\n")
-
-    def spent(self) -> list[Spent]:
-        """Return today's spending entries. Only what the file has gained since the last call is read."""
-        if self._read[0] != (path := self._path):
-            self._read, self._spent = (path, 0), []
-        with open_to_append(path) as file:
-            file.seek(self._read[1])
-            for line in filter(lambda line: line.endswith(b"\n"), file):
-                self._read = path, self._read[1] + len(line)
-                with contextlib.suppress(ValueError):
-                    self._spent.append(msgspec.json.decode(line, type=Spent))
-        return self._spent
-
-
 class BudgetMeter:
     """Records what a conversation spends, and enforces the budgets that apply to it."""
 
@@ -173,7 +143,7 @@ class BudgetMeter:
         """
         self._warn_if_unpriced(spent)
         self._conversation.add(replace(spent, model="", seconds=0))
-        # A sandboxed worker writes to a daily record of its own.
+        # The worker has added it already, unless it is sandboxed and the daemon was away.
         if all(each.id != spent.id for each in self.day.spent()):
             self.day.add(replace(spent, seconds=0))
 

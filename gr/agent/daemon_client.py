@@ -31,7 +31,7 @@ class DaemonClient:
         self._pending_hooks: set[asyncio.Task[None]] = set()
 
     async def await_mail(self) -> None:
-        await _request(AwaitMail())
+        await request_until_answered(AwaitMail())
 
     async def take_mail(self, context: ToolContext) -> list[Post]:
         """Add the unread messages in the session's inbox to the conversation, and return them.
@@ -41,12 +41,12 @@ class DaemonClient:
         posts: list[Post] = []
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(MAIL_TIMEOUT):
-                if posts := (await _request(ReadPosts())).posts:
+                if posts := (await request_until_answered(ReadPosts())).posts:
                     lines = "\n".join(map(_as_json, posts))
                     context.conversation.add(
                         Prompt(f"{_PREFACE}\n{context.outputs.shorten(lines)}", typed=False)
                     )
-                    await asyncio.shield(_request(Ack(seq=posts[-1].seq)))
+                    await asyncio.shield(request_until_answered(Ack(seq=posts[-1].seq)))
         return posts
 
     def report_conversation(self, conversation: Conversation) -> None:
@@ -72,7 +72,7 @@ class DaemonClient:
             change=change,
         )
         with contextlib.suppress(GraithError):
-            if (reply := await _request(hook)).decision:
+            if (reply := await request_until_answered(hook)).decision:
                 return ApprovalDecision("once" if reply.decision == "allow" else None, reply.reason)
         return await asyncio.Future()
 
@@ -81,7 +81,7 @@ class DaemonClient:
 
         async def send() -> None:
             with contextlib.suppress(GraithError, TimeoutError):
-                await asyncio.wait_for(_request(hook), None if hook.conversation else 1)
+                await asyncio.wait_for(request_until_answered(hook), None if hook.conversation else 1)
 
         self._pending_hooks.add(task := asyncio.create_task(send()))
         task.add_done_callback(self._pending_hooks.discard)
@@ -93,7 +93,7 @@ def _as_json(post: Post) -> str:
     return json.dumps(fields | ({"thread": post.thread_id} if post.thread_id else {}), ensure_ascii=False)
 
 
-async def _request(request: Request[Reply]) -> Reply:
+async def request_until_answered(request: Request[Reply]) -> Reply:
     """Send a request to the daemon and return the reply. While the daemon is away, retry without limit."""
     dialer = Dialer.for_session()
     while True:

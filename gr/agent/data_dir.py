@@ -5,12 +5,15 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
+from gr.agent import outside
+from protocol.agent_data import make_private_folder, open_to_append
 from protocol.environment import AGENT_HOME
 from protocol.files import check_version, damaged_error, write_atomically
+from protocol.messages.builtin import AgentFile, AgentFileKind, ChangeSharedFile
 from protocol.paths import Paths, tilde
 
 VERSION = 1
@@ -19,12 +22,6 @@ VERSION = 1
 def agent_home() -> Path:
     """Return the agent's data folder."""
     return Path(os.environ.get(AGENT_HOME) or Paths().data / "agent")
-
-
-def open_to_append(path: Path) -> BinaryIO:
-    """Open a file for appending and reading. If it or its folders are missing, create them owner-only."""
-    _make_folder(path.parent)
-    return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 @contextlib.contextmanager
@@ -40,14 +37,8 @@ def data_lock() -> Iterator[None]:
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file atomically with one that only its owner can read, and create any missing folders."""
-    _make_folder(path.parent)
+    make_private_folder(path.parent)
     write_atomically(path, data)
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(0o700, exist_ok=True)
 
 
 class VersionedContent(msgspec.Struct):
@@ -75,17 +66,64 @@ class SharedJsonFile(Generic[_Content]):
 
     def read(self) -> _Content:
         try:
-            text = self.path.read_text("utf-8-sig")
-            check_version(tilde(self.path), msgspec.json.decode(text, type=VersionedContent).version, VERSION)
-            return msgspec.json.decode(text, type=self._kind)
+            return self._decode(self.path.read_bytes(), tilde(self.path))
         except FileNotFoundError:
             return self._kind()
-        except ValueError as error:
-            raise damaged_error(tilde(self.path), error, "mend it, or remove it") from None
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:
         """Yield the file's content for the block to change, and then write it back, all under `data_lock`."""
         with data_lock():
             yield (content := self.read())
-            write_private(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+            write_private(self.path, _encode(content))
+
+    def _decode(self, data: bytes, source: str) -> _Content:
+        try:
+            text = data.decode("utf-8-sig")
+            check_version(source, msgspec.json.decode(text, type=VersionedContent).version, VERSION)
+            return msgspec.json.decode(text, type=self._kind)
+        except ValueError as error:
+            raise damaged_error(source, error, "mend it, or remove it") from None
+
+
+class LayeredJsonFile(SharedJsonFile[_Content]):
+    """A file of the person's settings that also applies in a session's sandbox, which cannot change it.
+
+    There, `changing` changes a file of the same name that the repository's sandboxed sessions share. A
+    sandbox that an earlier release made has a file of its own, and goes on with that.
+    """
+
+    def __init__(self, name: AgentFileKind, kind: type[_Content]) -> None:
+        super().__init__(name, kind)
+        self._file_kind = name
+
+    def layers(self) -> list[_Content]:
+        """Return the content of each file that applies, with the person's last."""
+        served = outside.read_files(self._file_kind) if outside.is_sandboxed() else []
+        return [self.read(), *map(self._decode_served, reversed(served))]
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[_Content]:
+        if not outside.is_sandboxed() or self.path.exists():
+            with super().changing() as content:
+                yield content
+            return
+        file = next((each for each in outside.read_files(self._file_kind) if each.shared), None)
+        yield (content := self._decode_served(file) if file else self._kind())
+        outside.request(ChangeSharedFile(self._name, file.text if file else None, _encode(content).decode()))
+
+    def _decode_served(self, file: AgentFile) -> _Content:
+        source = f"the {file.name} of this repository's sandboxes" if file.shared else f"your {file.name}"
+        return self._decode(file.text.encode(), source)
+
+
+def of_project(projects: dict[str, list[str]], project: str) -> list[list[str]]:
+    """Return the lists in a file's table of projects that apply to `project`.
+
+    A sandbox is given only those of its own repository, under whichever path that had when they were saved.
+    """
+    return [each for path, each in projects.items() if path == project or outside.is_sandboxed()]
+
+
+def _encode(content: VersionedContent) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(content)) + b"\n"

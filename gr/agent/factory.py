@@ -4,6 +4,7 @@ import functools
 
 from gr.agent.budget import BudgetMeter
 from gr.agent.context.instructions import Instructions
+from gr.agent.data_dir import write_private
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
 from gr.agent.loop import BuiltinAgent
@@ -45,9 +46,11 @@ class AgentFactory(Runtime):
         options, source = self.options, self.options.resume
         if options.resume_latest:
             if not (latest := next(transcript.conversations_in(self.workspace.folder), None)):
-                raise GraithError(
-                    "not_found", f"no conversation has been held in {tilde(self.workspace.folder)}"
-                )
+                cause = f"no conversation has been held in {tilde(self.workspace.folder)}"
+                if latest := next(transcript.conversations_in(self.workspace.folder, sandboxed=True), None):
+                    hint = f"`gr agent --resume {latest.id}` goes on with it, with no sandbox"
+                    raise GraithError("not_found", f"{cause}, except in a sandbox", hint)
+                raise GraithError("not_found", cause)
             source = latest.id
         if source is None:
             return Conversation.begin(options.new_id, options.save)
@@ -59,7 +62,12 @@ class AgentFactory(Runtime):
         return self._restore_settings(conversation)
 
     def resume(self, id: str) -> Conversation:
-        return self._restore_settings(Conversation.resume(transcript.find(id), self.options.save, self.warn))
+        path = transcript.find(id)
+        if self.options.save and path != (own := transcript.path_of(path.stem)):
+            self.warn("a sandboxed session held this conversation; it goes on in a copy, with no sandbox")
+            write_private(own, path.read_bytes())
+            path = own
+        return self._restore_settings(Conversation.resume(path, self.options.save, self.warn))
 
     def model_for(self, conversation: Conversation) -> ModelClient:
         named = self.options.model or conversation.setup.model or self.named_agent.model

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from gr.agent import outside
 from protocol.errors import GraithError
 from protocol.git import try_git
 from protocol.paths import tilde
@@ -15,6 +16,11 @@ _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 def real_path(path: Path) -> Path:
     """Return the path with all its symbolic links resolved."""
     return Path(os.path.realpath(path))
+
+
+def checkout_root(folder: Path) -> Path:
+    """Return the top of the git checkout that holds `folder`, or `folder` if it is in none."""
+    return next((each for each in [folder, *folder.parents] if os.path.exists(each / ".git")), folder)
 
 
 class AgentWorkspace:
@@ -50,12 +56,13 @@ class AgentWorkspace:
     @functools.cached_property
     def root(self) -> Path:
         """The top of the git checkout, or the working folder if that is in no checkout."""
-        tops = (folder for folder in [self.folder, *self.folder.parents] if os.path.exists(folder / ".git"))
-        return next(tops, self.folder)
+        return checkout_root(self.folder)
 
     @functools.cached_property
     def project(self) -> str:
         """The repository's path, which is the same from all its worktrees, or else the working folder."""
+        if outside.is_sandboxed():  # A sandbox has a git folder of its own.
+            return os.environ.get("GRAITH_REPO_PATH") or str(self.folder)
         common = try_git(self.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
         return common.strip().removesuffix("/.git") if common else str(self.folder)
 

@@ -1,6 +1,5 @@
 """The adapter for the built-in agent, `gr agent`, which talks to the daemon itself and needs no hooks."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from graithd.agents.adapter import (
     LaunchContext,
     SandboxHome,
     SavedConversation,
-    read_json,
 )
 from graithd.agents.usage import Charge
 from protocol.config.defaults import AGENTS, BUILTIN
@@ -61,13 +59,6 @@ class BuiltinAdapter(Adapter):
     conversations = "agent/conversations"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        # These files are copied, since each change replaces them, which would end a grant to read them.
-        accounts, grants = (
-            read_json(_folder(context) / f"{name}.json") for name in ("providers", "permissions")
-        )
-        projects = grants.get("projects") or {}
-        grants["projects"] = {context.worktree: projects[repo]} if repo in projects else {}
-        files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
         config = context.folder("XDG_CONFIG_HOME", ".config") / "graith"
         links = {
             f"config/graith/{name}": config / name
@@ -81,7 +72,7 @@ class BuiltinAdapter(Adapter):
             f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient
         )
         variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
-        return SandboxHome(links, {name: text.encode() for name, text in files.items()}, variables=variables)
+        return SandboxHome(links, variables=variables)
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         sandboxed = {AGENT_SANDBOXED: "1"} if context.confine else {}
@@ -99,7 +90,7 @@ class BuiltinAdapter(Adapter):
         return ["--resume", source.id, "--fork", "--session-id", new_id], new_id
 
     def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
-        path = _folder(context) / "conversations" / f"{conversation.id}.jsonl"
+        path = data_folder(context.env) / "conversations" / f"{conversation.id}.jsonl"
         return (
             SavedConversation(conversation.id, str(path)) if path.is_file() and path.stat().st_size else None
         )
@@ -115,7 +106,7 @@ class BuiltinAdapter(Adapter):
         )
 
 
-def _folder(context: LaunchContext) -> Path:
-    return Path(
-        context.env.get(AGENT_HOME) or context.folder("XDG_DATA_HOME", ".local/share") / "graith/agent"
-    )
+def data_folder(env: dict[str, str]) -> Path:
+    """Return the data folder of a built-in agent that has these variables."""
+    default = LaunchContext("", "", env).folder("XDG_DATA_HOME", ".local/share") / "graith/agent"
+    return Path(env.get(AGENT_HOME) or default)

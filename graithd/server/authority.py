@@ -38,6 +38,7 @@ class AccessRule(NamedTuple):
 ANYONE = AccessRule(Allowed.YES, Allowed.YES)
 PERSON = AccessRule(Allowed.NO, Allowed.NO)
 SESSIONS = AccessRule(Allowed.YES, Allowed.YES, person=Allowed.NO)
+SANDBOXED = AccessRule(Allowed.NO, Allowed.YES, person=Allowed.NO)
 UNSANDBOXED = AccessRule(Allowed.YES, Allowed.NO)
 FAMILY = AccessRule(
     Allowed.YES, Allowed.OWN_TREE
@@ -100,6 +101,8 @@ class Authority:
             raise GraithError("unauthorized", "this session has been purged")
         may = rule.person if not own else rule.sandboxed if own.sandbox else rule.session
         if may is Allowed.NO:
+            if rule == SANDBOXED:
+                raise GraithError("forbidden", "only a sandboxed session can do this")
             if not own:
                 raise GraithError("forbidden", "only a session can do this")
             cause = "only the person can do this"

@@ -63,6 +63,12 @@ class SessionInput:
         session that runs a shell is refused, since it would run the text as commands.
         """
         pty, traits, force = self._pty(), self._monitor.traits, force and not by_session
+        if dialog := self._console.dialog:
+            if not force:
+                hint = _PERSON_ONLY_HINT if by_session else "answer it, or pass --force"
+                raise GraithError("dialog_open", f"{self._session.name} has a dialog open", hint)
+            dialog.press(text.encode() + (b"\r" if enter else b""))
+            return
         if is_prose and traits.is_shell:
             raise GraithError("invalid", f"{self._session.name} is a shell, which would run this as commands")
         if by_session and traits.adapter:

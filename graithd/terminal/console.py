@@ -1,9 +1,10 @@
 """Joins one session's PTY, screen model, output log and viewers."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -17,6 +18,7 @@ from graithd.terminal.splitter import Splitter
 from graithd.terminal.viewers import Viewer, ViewerGroup
 from graithd.timer import Timer
 from protocol.config.schema import TerminalConfig
+from protocol.errors import GraithError
 from protocol.messages import Message
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
@@ -28,6 +30,8 @@ IDLE_DELAY = 1.0
 MAX_UNSAVED_BYTES = 64 << 10
 # These are focus reports, and reports of a mouse that moves with no button held.
 _NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")
+# This cancels an unfinished sequence, and undoes the attributes and modes that could hide what follows.
+_PLAIN_TEXT = b"\x18\x1b[0m\x1b(B\x0f\x1b[?2026l"
 
 
 class ConsoleWatcher(Protocol):
@@ -49,6 +53,7 @@ class Console:
     ) -> None:
         self.recording = Recording(folder, settings, self._reply_to_agent, new_splitter)
         self.pty: Pty | None = None
+        self.dialog: Pty | None = None  # See `showing_dialog`.
         self.watcher: ConsoleWatcher | None = None
         self.last_output_at = self.recording.log.modified
         self.output_rate = OutputRate()
@@ -112,6 +117,27 @@ class Console:
         if self.viewers:
             self.pty.resize(self.screen.size)
 
+    @contextlib.contextmanager
+    def showing_dialog(self, fd: int) -> Iterator[None]:
+        """Give the screen and the person's keys to another PTY, on which graith asks them something.
+
+        The agent's output waits meanwhile, so that it cannot draw over the question.
+        """
+        if self.dialog or not (agent := self.pty):
+            raise GraithError("dialog_open", "the session's terminal is not free for a dialog")
+        agent.pause()
+        self.recording.drop_unfinished()
+        self._on_output(_PLAIN_TEXT)
+        self.dialog = Pty(fd, self._on_output)
+        self.dialog.resize(self.screen.size)
+        try:
+            yield
+        finally:
+            self.dialog.close()
+            self.dialog = None
+            if self.pty is agent:
+                agent.listen()
+
     def disconnect(self) -> None:
         """Close the PTY of an agent that has ended. Its last screen stays, and its modes are reset."""
         if self.pty:
@@ -155,7 +181,7 @@ class Console:
             viewers.remove(viewer)
             viewers.append(viewer)
             self._fit_to_last_typist()
-        if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
+        if self.pty and not (self.dialog or self.pty).press(viewer.layout.to_agent(data)):
             self.viewer_group.flash("input dropped: the agent is not reading it")
         elif not self.pty and self._expects_agent and not data.startswith(_NOT_TYPING):
             self.viewer_group.flash("input dropped: the agent starts when setup has ended")
@@ -205,8 +231,8 @@ class Console:
 
     def _commit_size(self) -> None:
         self.recording.save()
-        if self.pty:
-            self.pty.resize(self.screen.size)
+        for pty in filter(None, [self.pty, self.dialog]):
+            pty.resize(self.screen.size)
 
     def _reply_to_agent(self, reply: bytes) -> None:
         if self.pty:

@@ -127,7 +127,7 @@ class Pty:
         self._fd = fd
         self._on_output = on_output
         self._pause_timer = Timer()
-        self._listen()
+        self.listen()
 
     def press(self, keys: bytes) -> bool:
         """Write what a person has typed, and return False if it was dropped."""
@@ -149,16 +149,20 @@ class Pty:
             fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("HHHH", size.rows, size.cols, *pixels))
 
     def close(self) -> None:
-        # Read the agent's last output. The bound is for a child that it left behind, still printing.
+        self.pause()
+        self.input.close()
+
+    def pause(self) -> None:
+        """Pass on the output that is waiting, and read no more until `listen` is called."""
+        # The bound is for a process that goes on printing.
         for _ in range(64):
             if not (data := self._read(_READ_SIZE)):
                 break
             self._on_output(data)
         self._pause_timer.cancel()
         asyncio.get_running_loop().remove_reader(self._fd)
-        self.input.close()
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
         asyncio.get_running_loop().add_reader(self._fd, self._read_batch)
 
     def _read_batch(self) -> None:
@@ -180,7 +184,7 @@ class Pty:
         self._batch = max(_MIN_BATCH, min(affordable_bytes, 2 * self._batch, _MAX_BATCH))
         if typing or took > 4 * TARGET_BATCH_TIME:
             asyncio.get_running_loop().remove_reader(self._fd)
-            self._pause_timer.start(took if took > 4 * TARGET_BATCH_TIME else FLOOD_PAUSE, self._listen)
+            self._pause_timer.start(took if took > 4 * TARGET_BATCH_TIME else FLOOD_PAUSE, self.listen)
 
     def _read(self, limit: int) -> bytes:
         try:

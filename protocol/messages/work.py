@@ -94,6 +94,7 @@ class ReadDiff(Request[Done]):
 
     session: SessionRef
     patch: bool = True
+    binary: bool = False  # The patch also holds the content of binary files, as `git diff --binary` gives it.
 
 
 class MergeResult(msgspec.Struct):

@@ -83,14 +83,15 @@ def _update(index: sqlite3.Connection) -> None:
     """Index the transcripts that are new or changed, and drop those that have been deleted."""
     known = {row[0]: row[1:] for row in index.execute("SELECT name, size, changed FROM files")}
     present: dict[str, tuple[int, float]] = {}
-    for path in (agent_home() / "conversations").glob("*.jsonl"):
+    paths = {storable(id): path for id, path in transcript.all_transcripts().items()}
+    for id, path in paths.items():
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            present[storable(path.stem)] = status.st_size, status.st_mtime
+            present[id] = status.st_size, status.st_mtime
     with index:
         index.executemany("DELETE FROM files WHERE name = ?", zip(known.keys() - present.keys()))
     stale = (id for id in present if present[id] != known.get(id))
-    while batch := [(id, *_searchable_text(id)) for id in islice(stale, BATCH_SIZE)]:
+    while batch := [(id, *_searchable_text(paths[id])) for id in islice(stale, BATCH_SIZE)]:
         with index:
             for id, folder, text in batch:
                 index.execute("DELETE FROM files WHERE name = ?", [id])
@@ -98,14 +99,14 @@ def _update(index: sqlite3.Connection) -> None:
                 index.execute("INSERT INTO said (rowid, text) VALUES (?, ?)", [row.lastrowid, text])
 
 
-def _searchable_text(conversation: str) -> tuple[str, str]:
+def _searchable_text(path: Path) -> tuple[str, str]:
     """Return the folder that a conversation last worked in, and the text of its typed prompts and replies.
 
     The output of tools is left out, since it would drown the rest.
     """
     folder, texts = "", []
     with contextlib.suppress(GraithError, OSError):  # Resuming the conversation reports the error.
-        for entry in transcript.read(transcript.path_of(conversation), lambda warning: None):
+        for entry in transcript.read(path, lambda warning: None):
             if isinstance(entry, ConversationSetup):
                 folder = entry.folder
             elif isinstance(entry, ModelReply) or (isinstance(entry, Prompt) and entry.typed):

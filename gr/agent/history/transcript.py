@@ -11,7 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from gr.agent.data_dir import agent_home, open_to_append
+from gr.agent import outside
+from gr.agent.data_dir import agent_home
 from gr.agent.history.entries import (
     FORMAT,
     VERSION,
@@ -21,9 +22,11 @@ from gr.agent.history.entries import (
     TranscriptHeader,
 )
 from gr.agent.history.migration import migrate_entry
+from gr.agent.workspace import real_path
+from protocol.agent_data import PURGED_SANDBOXES, open_to_append
 from protocol.errors import GraithError
 from protocol.files import check_version
-from protocol.paths import tilde
+from protocol.paths import Paths, tilde
 
 _ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
 _CUT = b" (cut short)\n"  # This is appended to a line that a crash left unfinished.
@@ -38,11 +41,36 @@ def path_of(conversation: str) -> Path:
     return agent_home() / "conversations" / f"{conversation}.jsonl"
 
 
+def sandboxed_transcripts() -> dict[str, Path]:
+    """Return the transcripts of sandboxed sessions, purged or not, by id. Of copies, the latest counts.
+
+    An agent could have written anything in them, so they are resumed only when the person gives their id.
+    """
+    if outside.is_sandboxed():
+        return {}
+    paths = [
+        *Paths().sandboxes.glob("*/home/agent/conversations/*.jsonl"),
+        *real_path(agent_home() / PURGED_SANDBOXES).glob("*/conversations/*.jsonl"),
+    ]
+    found = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if _ID.fullmatch(path.stem) and real_path(path) == path and path.is_file():
+                found.append((path.stat().st_mtime, path))
+    return {path.stem: path for _, path in sorted(found)}
+
+
+def all_transcripts() -> dict[str, Path]:
+    own = (agent_home() / "conversations").glob("*.jsonl")
+    return sandboxed_transcripts() | {path.stem: path for path in own}
+
+
 def find(prefix: str) -> Path:
     """Return the path of the one transcript whose id is `prefix`, or begins with it."""
     if (exact := path_of(prefix)).is_file():
         return exact
-    match sorted(exact.parent.glob(f"{prefix}*.jsonl")):
+    known = all_transcripts()
+    match [known[prefix]] if prefix in known else [known[id] for id in known if id.startswith(prefix)]:
         case [path]:
             return path
         case []:
@@ -98,9 +126,15 @@ class ListedConversation(NamedTuple):
     title: str
 
 
-def conversations_in(folder: Path) -> Iterator[ListedConversation]:
-    """Yield the conversations that were begun in `folder`, the most recently changed first."""
-    files = [(path.stat().st_mtime, path) for path in (agent_home() / "conversations").glob("*.jsonl")]
+def conversations_in(folder: Path, sandboxed: bool = False) -> Iterator[ListedConversation]:
+    """Yield the conversations that were begun in `folder`, the most recently changed first.
+
+    They are the agent's own, or with `sandboxed` those of sandboxed sessions.
+    """
+    paths = (
+        sandboxed_transcripts().values() if sandboxed else (agent_home() / "conversations").glob("*.jsonl")
+    )
+    files = [(path.stat().st_mtime, path) for path in paths]
     for changed, path in sorted(files, reverse=True):
         try:
             entries = read(path, lambda warning: None)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from gr.agent.data_dir import SharedJsonFile, VersionedContent
+from gr.agent.data_dir import LayeredJsonFile, VersionedContent
 from protocol.config.load import did_you_mean
 from protocol.config.providers import ALIASES, PROVIDERS, Provider
 from protocol.config.schema import BuiltinConfig, ModelSettings, ProviderSettings
@@ -34,7 +34,16 @@ class Accounts(VersionedContent):
     urls: dict[str, str] = {}
 
 
-ACCOUNTS = SharedJsonFile("providers.json", Accounts)
+ACCOUNTS = LayeredJsonFile("providers.json", Accounts)
+
+
+def saved_accounts() -> Accounts:
+    merged = Accounts()
+    for each in ACCOUNTS.layers():
+        merged.model = each.model or merged.model
+        merged.keys |= each.keys
+        merged.urls |= each.urls
+    return merged
 
 
 @dataclass
@@ -62,7 +71,7 @@ def default_model(settings: BuiltinConfig) -> str:
     that has a default model and an API key in the environment. A general token such as GITHUB_TOKEN does not
     count.
     """
-    accounts = ACCOUNTS.read()
+    accounts = saved_accounts()
     keyed = (name for name, each in PROVIDERS.items() if each.model and not each.ambient and _key(each))
     return settings.model or accounts.model or next(keyed, "")
 
@@ -73,7 +82,7 @@ def choose_model(spec: str, settings: BuiltinConfig) -> ModelChoice:
         hint = f"set a key such as ANTHROPIC_API_KEY, name a local model with -m, or {_SET_UP}"
         raise GraithError("no_model", "no model is set up", hint)
     provider_name, name = _split(spec, settings)
-    choice = resolve_provider(provider_name, settings, ACCOUNTS.read())
+    choice = resolve_provider(provider_name, settings, saved_accounts())
     choice.name = name or choice.provider.model
     if not choice.name:
         raise GraithError("no_model", f"{provider_name} has no default model", f"use {provider_name}/NAME")

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from gr.agent.data_dir import open_to_append
 from gr.agent.events import AgentNotice, Emit, MessageEnd, MessageStart, MessageUpdate, Retry, Thinking
 from gr.agent.history.entries import ModelReply, storable
 from gr.agent.models.choice import ModelChoice
 from gr.agent.models.exchange import ModelAnswer, ModelRequest, StreamListener, TokenUsage, TransientError
 from gr.agent.threads import import_lock, in_thread
+from protocol.agent_data import open_to_append
 from protocol.config.schema import BuiltinConfig
 from protocol.errors import GraithError
 

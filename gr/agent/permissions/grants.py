@@ -1,8 +1,9 @@
 """Collects the allow and deny rules from flags, the config and saved answers, but never from a repository."""
 
+from itertools import chain
 from typing import Literal
 
-from gr.agent.data_dir import SharedJsonFile, VersionedContent
+from gr.agent.data_dir import LayeredJsonFile, VersionedContent, of_project
 from gr.agent.permissions.rules import PermissionRule
 from gr.agent.workspace import AgentWorkspace
 from protocol.config.schema import BuiltinConfig
@@ -15,7 +16,7 @@ class SavedRules(VersionedContent):
     denied: list[str] = []
 
 
-SAVED = SharedJsonFile("permissions.json", SavedRules)
+SAVED = LayeredJsonFile("permissions.json", SavedRules)
 
 
 class Grants:
@@ -33,10 +34,12 @@ class Grants:
 
     def refresh(self) -> None:
         """Reload the rules saved in permissions.json, since other agents may have changed them."""
-        saved = SAVED.read()
-        project = saved.projects.get(self._workspace.project, []) if saved.projects else []
-        self.allowed = [*self._given_allowed, *map(PermissionRule.parse, saved.everywhere + project)]
-        self.denied = [*self._given_denied, *map(PermissionRule.parse, saved.denied)]
+        allowed, denied = list[str](), list[str]()
+        for saved in SAVED.layers():
+            allowed += chain(saved.everywhere, *self._of_project(saved))
+            denied += saved.denied
+        self.allowed = [*self._given_allowed, *map(PermissionRule.parse, dict.fromkeys(allowed))]
+        self.denied = [*self._given_denied, *map(PermissionRule.parse, dict.fromkeys(denied))]
 
     @property
     def unreadable(self) -> list[PermissionRule]:
@@ -58,9 +61,16 @@ class Grants:
         if rule not in self.allowed + self.denied:
             raise GraithError("not_found", f"there is no rule {rule}")
         with SAVED.changing() as saved:
-            for rules in saved.everywhere, saved.denied, saved.projects.get(self._workspace.project, []):
-                rules[:] = [each for each in rules if each != str(rule)]
+            for rules in saved.everywhere, saved.denied, *self._of_project(saved):
+                rules[:] = [each for each in rules if PermissionRule.parse(each) != rule]
         self.refresh()
+        if rule in self.allowed + self.denied:
+            hint = "remove it in `gr agent`, outside any session"
+            raise GraithError("forbidden", f"{rule} was saved outside this sandbox", hint)
 
     def forget_answers(self) -> None:
         self.lines, self.commands, self.subjects = set(), set(), set()
+
+    def _of_project(self, saved: SavedRules) -> list[list[str]]:
+        # Finding the project runs git, which most starts can do without.
+        return of_project(saved.projects, self._workspace.project) if saved.projects else []

@@ -10,7 +10,7 @@ from gr.agent.data_dir import agent_home
 from gr.agent.permissions.danger import SecretFiles, is_critical
 from gr.agent.permissions.grants import Grants
 from gr.agent.permissions.read_only import ReadOnlyChecker
-from gr.agent.permissions.rules import PermissionRule, rule_for
+from gr.agent.permissions.rules import TOP_OF_CHECKOUT, PermissionRule, rule_for
 from gr.agent.permissions.shell_parser import ShellLine, SimpleCommand
 from gr.agent.permissions.tool_traits import Effect
 from gr.agent.workspace import AgentWorkspace, real_path
@@ -130,11 +130,7 @@ class PermissionPolicy:
             return list(dict.fromkeys(map(rule_for, commands)))
         if access.host:
             return [PermissionRule(tool, f"domain:{access.host}")]
-        # Wildcard characters in a file's name would widen the rule.
-        names = [
-            re.sub(r"[*{\[]", "?", str(real_path(path))) + ("/**" if path.is_dir() else "*")
-            for path in access.paths
-        ]
+        names = map(self._pattern_for, access.paths)
         return [PermissionRule(tool, name) for name in dict.fromkeys(names)] or [PermissionRule(tool)]
 
     def grant(self, scope: ApprovalScope, tool: str, access: Access) -> None:
@@ -150,6 +146,14 @@ class PermissionPolicy:
             self.grants.commands |= {command.texts for command in line.commands if line.is_plain}
         elif scope == "session":
             self.grants.subjects |= {(access.kind, subject) for subject in _subjects(access)}
+
+    def _pattern_for(self, path: Path) -> str:
+        """Return the pattern of a rule for one path. In the checkout, it matches in every worktree."""
+        real, root = real_path(path), self._workspace.root
+        is_in_checkout = root in real.parents and os.path.exists(root / ".git")
+        name = f"{TOP_OF_CHECKOUT}{real.relative_to(root)}" if is_in_checkout else str(real)
+        # Wildcard characters in a file's name would widen the rule.
+        return re.sub(r"[*{\[]", "?", name) + ("/**" if path.is_dir() else "*")
 
     def _forbids(self, rule: PermissionRule, access: Access) -> bool:
         if line := access.line:

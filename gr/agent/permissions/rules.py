@@ -10,7 +10,10 @@ from pathlib import Path
 from gr.agent.globs import glob_to_regex, split_glob
 from gr.agent.permissions.shell_parser import ShellWord, SimpleCommand
 from gr.agent.permissions.tool_traits import MCP_PREFIX, traits_of
+from gr.agent.workspace import checkout_root
 from protocol.errors import GraithError
+
+TOP_OF_CHECKOUT = ":/"  # As in git, a path that begins like this is relative to the top of the checkout.
 
 # For these commands, two or three words say what the command does. For any other, the first word does.
 _TWO_WORDS = """
@@ -166,7 +169,9 @@ def _path_pattern(pattern: str, folder: Path, widely: bool) -> re.Pattern[str]:
     A pattern for a folder also covers what is in the folder. A bare name matches at any depth below `folder`.
     With `widely`, which is for deny rules, it matches anywhere at all.
     """
-    if "/" not in pattern.rstrip("/"):
+    if pattern.startswith(TOP_OF_CHECKOUT):
+        pattern, folder = f"./{pattern.removeprefix(TOP_OF_CHECKOUT)}", checkout_root(folder)
+    elif "/" not in pattern.rstrip("/"):
         pattern = f"/**/{pattern}" if widely else f"**/{pattern}"
     fixed, rest = split_glob(os.path.expanduser(pattern), whole=True)
     starts = {os.path.normpath(folder / fixed).rstrip("/"), os.path.realpath(folder / fixed).rstrip("/")}

@@ -12,14 +12,14 @@ from graithd.workspaces.git.object_store import make_store, with_store
 from protocol.messages.work import Changes
 
 
-async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, bytes]:
+async def read_diff(session: LiveSession, with_patch: bool, binary: bool = False) -> tuple[Changes, bytes]:
     """Return the files that a session has changed, including those in nested repositories, and a patch."""
     async with SessionWork.of(session).in_store() as work:
         head, changes = await work.head_and_changes()
         base, diff = await diff_against_base(work, head, changes)
         diffs = [diff, *[each async for each in _nested_diffs(work, "", changes)]]
         files = [file for each in diffs for file in await each.stat()]
-        patch = b"".join([await each.patch() for each in diffs]) if with_patch else b""
+        patch = b"".join([await each.patch(binary) for each in diffs]) if with_patch else b""
         return Changes(session.name, base, files), patch
 
 

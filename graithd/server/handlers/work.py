@@ -61,7 +61,7 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
 
 @handles(wire.ReadDiff, FAMILY, waits=True)
 async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
-    changes, patch = await review.read_diff(call.fleet.find(request.session), request.patch)
+    changes, patch = await review.read_diff(call.fleet.find(request.session), request.patch, request.binary)
     call.peer.send(changes)
     for start in range(0, len(patch), CHUNK):
         await call.peer.drain()

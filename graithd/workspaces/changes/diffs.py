@@ -28,11 +28,11 @@ class TreeDiff(NamedTuple):
             for added, removed, path in (row.split("\t", 2) for row in rows)
         ]
 
-    async def patch(self) -> bytes:
+    async def patch(self, binary: bool) -> bytes:
         # Git puts no prefix on the lines that name a rename.
         renames = ["--no-renames"] if self.prefix else []
         prefixes = f"--src-prefix=a/{self.prefix}", f"--dst-prefix=b/{self.prefix}"
-        return await self._run("--submodule=short", *prefixes, *renames)
+        return await self._run("--submodule=short", *prefixes, *renames, *(["--binary"] if binary else []))
 
     async def _run(self, *options: str) -> bytes:
         git = self.git.with_config({"core.quotePath": "false"})

@@ -215,13 +215,13 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     (repo / "link").symlink_to("README")
     (repo / "a b").write_bytes((repo / "a b").read_bytes() + b"latin \xe9 \r\n")
     work = git_transfer.snapshot(repo, lambda path: False)
-    world.git("diff", "--output=../patch", start, work)
+    world.git("diff", "--binary", "--output=../patch", start, work)
+    tree = world.git("rev-parse", f"{work}^{{tree}}")
     world.git("reset", "--hard")
     world.git("clean", "-f")
-    whole = (repo.parent / "patch").read_bytes()
-    patch, lacking = git_transfer.make_applicable(repo, whole)
-    paths = git_transfer.paths_in(repo, patch)
-    assert (paths, lacking) == (["a b", "binary", "gone", "link", "moved", "né\tw"], [])
+    world.git("prune")  # A sandboxed parent has none of its worker's objects.
+    paths = git_transfer.paths_in(repo, patch := (repo.parent / "patch").read_bytes())
+    assert paths == ["a b", "binary", "gone", "link", "moved", "né\tw"]
 
     (repo / "a b").unlink()
     with pytest.raises(GraithError, match="a b"):
@@ -229,8 +229,7 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     assert world.git("status", "--short") == 'D "a b"'
     world.git("restore", ".")
     assert git_transfer.merge(repo, patch, paths) == []
-    assert not world.git("diff", work, git_transfer.snapshot(repo, lambda path: False))
-    assert git_transfer.make_applicable(world.make_repo("other"), whole)[1] == ["binary"]
+    assert world.git("rev-parse", git_transfer.snapshot(repo, lambda path: False) + "^{tree}") == tree
 
 
 @given(st.lists(st.integers(0, 130), max_size=8))

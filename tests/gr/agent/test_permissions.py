@@ -245,6 +245,17 @@ def test_always_saves_the_words_that_say_what_a_command_does(repo):
     ]
 
 
+def test_always_for_a_file_holds_in_every_worktree_and_from_any_folder(world, own_environment):
+    world.git("worktree", "add", tree := world.home / "tree")
+    (tree / "src").mkdir()
+    policy_in(tree / "src").grant("project", "Edit", Access("edit", [tree / "src/a.py"]))
+    policy = policy_in(world.repo)
+    assert [*map(str, policy.grants.allowed)] == ["Edit(:/src/a.py*)"]
+    paths = world.repo / "src/a.py", world.repo / "a.py", world.repo / "lib/src/a.py", tree / "src/a.py"
+    actions = [policy.judge("Edit", Access("edit", [path])).action for path in paths]
+    assert actions == ["allow", "ask", "ask", "ask"]
+
+
 def test_each_answer_lasts_as_long_as_it_says(world, own_environment):
     world.git("worktree", "add", tree := world.home / "tree")
     policy, lines = policy_in(world.repo), ["make a", "make b", "make $(id)", "tox -e b", "nox -s b", "rm a"]

@@ -229,7 +229,7 @@ def test_any_text_is_a_query(own_environment, query):
 
 
 def test_memories_are_plain_files_that_many_can_write_within_limits(own_environment, monkeypatch):
-    memories = memory_store.MemoryStore("/code/app")
+    memories = memory_store.open_memories("/code/app")
     with ThreadPoolExecutor(8) as pool:
         names = [*pool.map(lambda number: memories.save(f"the same four words {number}"), range(8))]
     assert len({memories.get(name).text for name in names}) == 8
@@ -241,7 +241,7 @@ def test_memories_are_plain_files_that_many_can_write_within_limits(own_environm
         with pytest.raises(GraithError, match=refused):
             memories.save(*arguments)
     memories.save("y", "out", replace=True)
-    assert memories.delete("out").text == "y" and not memory_store.MemoryStore("/other/app").notes()
+    assert memories.delete("out").text == "y" and not memory_store.open_memories("/other/app").notes()
 
 
 def test_memories_reach_another_worktree_only_on_request(agent, models, world):

@@ -7,7 +7,7 @@ import pytest
 
 import protocol.messages
 from graithd.server import handlers
-from graithd.server.authority import ANYONE, FAMILY, OWN_FAMILY, PERSON, SESSIONS, UNSANDBOXED
+from graithd.server.authority import ANYONE, FAMILY, OWN_FAMILY, PERSON, SANDBOXED, SESSIONS, UNSANDBOXED
 from graithd.server.routing import ROUTES, handles, route_for
 from protocol.errors import GraithError
 from protocol.messages import MESSAGE_TYPES, Done, Request
@@ -35,6 +35,7 @@ RULES = {
     """,
     OWN_FAMILY: "SetSummary",
     SESSIONS: "AwaitMail Hook",
+    SANDBOXED: "ReadAgentFiles ChangeSharedFile AddToHistory SyncDailyCharges OpenAgentDialog GetMcpToken",
 }
 THROUGH_PIPES = (
     "Ack Explain AskSandbox GetSession ListSessions ListTopics Publish ReadPosts Send SetSummary Watch"

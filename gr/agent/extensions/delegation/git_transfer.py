@@ -5,7 +5,6 @@ Both work on a temporary copy of the index, so what the person has staged stays 
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -61,33 +60,6 @@ def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
         if (tree := scratch_git.run("write-tree")) == scratch_git.run("rev-parse", f"{head}^{{tree}}"):
             return head
         return scratch_git.run("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, tree)
-
-
-def make_applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
-    """Rewrite a patch from `gr diff` so that `git apply` accepts its binary files in the repository `root`.
-
-    The patch gives a binary file only as short object ids. They are expanded if the repository has those
-    objects, and otherwise the file is left out. Return the new patch, and the files that were left out.
-    """
-    kept, omitted = [], []
-    for section in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:
-        if binary := re.search(rb"^index (\w+)\.\.(\w+).*\nBinary files ", section, re.M):
-            old, new = (_full_id(root, short.decode()) for short in binary.groups())
-            if not (old and new):
-                omitted += paths_in(root, section)
-                continue
-            ids = "..".join(each.rjust(max(len(old), len(new)), "0") for each in (old, new))
-            section = section[: binary.start(1)] + ids.encode() + section[binary.end(2) :]
-        kept.append(section)
-    return b"".join(kept), omitted
-
-
-def _full_id(root: Path, short: str) -> str:
-    return (
-        (try_git(root, "rev-parse", "--verify", f"{short}^{{blob}}") or "").strip()
-        if short.strip("0")
-        else "0"
-    )
 
 
 def paths_in(root: Path, patch: bytes) -> list[str]:

@@ -1,5 +1,6 @@
 """The `TakeWork` tool, which merges a worker's changes into the parent agent's files."""
 
+import re
 from typing import Annotated
 
 from gr.agent.extensions.delegation import daemon, git_transfer
@@ -11,6 +12,8 @@ from protocol.errors import GraithError
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import PatchChunk, ReadDiff
 from protocol.text import counted
+
+_BINARY_CONTENT = re.compile(r"^GIT binary patch\n.*?(?=^diff --git |\Z)", re.M | re.S)
 
 
 class TakeWork(Tool):
@@ -36,12 +39,11 @@ class TakeWork(Tool):
         root = context.workspace.root
         if session.state in ("active", "approval", "question"):
             raise GraithError("in_use", f"{session.name} is still working")
-        chunks = await daemon.collect(ReadDiff(session.id))
-        if not (diff := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
+        chunks = await daemon.collect(ReadDiff(session.id, binary=True))
+        if not (patch := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
             raise GraithError("nothing", f"{session.name} has changed nothing")
-        patch, omitted_binaries = await in_thread(lambda: git_transfer.make_applicable(root, diff))
         paths = await in_thread(lambda: git_transfer.paths_in(root, patch))
-        return MergeWork(session.name, session.id, patch, paths, omitted_binaries)
+        return MergeWork(session.name, session.id, patch, paths)
 
 
 class MergeWork(Tool):
@@ -51,7 +53,6 @@ class MergeWork(Tool):
     session_id: str
     patch: bytes
     paths: list[str]
-    omitted_binaries: list[str]
 
     effect = "edit"
     judged_as = "ApplyPatch"
@@ -64,16 +65,12 @@ class MergeWork(Tool):
         return Access("edit", [context.workspace.root / name for name in self.paths])
 
     def preview(self, context: ToolContext) -> str:
-        return self.patch.decode(errors="replace")
+        return _BINARY_CONTENT.sub("Binary files differ\n", self.patch.decode(errors="replace"))
 
     async def run(self, context: ToolContext) -> ToolOutput:
         root = context.workspace.root
         try:
-            conflicts = (
-                await in_thread(lambda: git_transfer.merge(root, self.patch, self.paths))
-                if self.patch
-                else []
-            )
+            conflicts = await in_thread(lambda: git_transfer.merge(root, self.patch, self.paths))
         except GraithError as error:
             cause = f"the work of {self.worker} does not fit your files, so nothing was changed"
             hint = f"`gr diff {self.worker}` shows it.\n{error.message}"
@@ -82,11 +79,6 @@ class MergeWork(Tool):
         lines = [f"Merged {counted(len(merged), 'file')} of {self.worker}."]
         if conflicts:
             lines.append(f"In conflict, and marked with <<<<<<< unless binary: {', '.join(conflicts)}")
-        if self.omitted_binaries:
-            lines.append(
-                f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.omitted_binaries)}"
-            )
-        if not self.omitted_binaries:
-            context.extensions[TaskPool].mark_taken(self.session_id)
+        context.extensions[TaskPool].mark_taken(self.session_id)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
         return ToolOutput("\n".join(lines), len(lines) > 1, written=written)

@@ -121,9 +121,20 @@ class McpConnection:
         except Exception as error:
             raise self._translate(error) from None
 
+    async def access_token(self, rejected: str) -> str:
+        """Return the person's access token. It is refreshed if it is `rejected`, or expires soon."""
+        try:
+            return await self._auth.get_access_token(rejected_token=rejected or None)
+        except Exception as error:
+            raise self._translate(error) from None
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self._transport.auth)
+
     @property
     def _auth(self) -> oauth.UserAuth:
-        if not self._transport.auth:
+        if not isinstance(self._transport.auth, oauth.UserAuth):
             hint = "only a server with a url, and no Authorization header, has one"
             raise GraithError("usage", f"{self._name} has no login", hint)
         return self._transport.auth

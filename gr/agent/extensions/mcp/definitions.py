@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, read_json
-from gr.agent.data_dir import SharedJsonFile, VersionedContent
+from gr.agent.data_dir import LayeredJsonFile, VersionedContent, of_project
 from gr.agent.extensions.mcp.names import tool_prefix
 from gr.agent.runtime import Runtime
 from protocol.config.schema import Duration, McpServer
@@ -30,7 +30,21 @@ class _ApprovalsFile(VersionedContent):
     projects: dict[str, list[str]] = {}
 
 
-_APPROVALS = SharedJsonFile("mcp-approvals.json", _ApprovalsFile)
+_APPROVALS = LayeredJsonFile("mcp-approvals.json", _ApprovalsFile)
+
+
+def has_approval(project: str, digest: str) -> bool:
+    return any(
+        digest in each for saved in _APPROVALS.layers() for each in of_project(saved.projects, project)
+    )
+
+
+def set_approval(project: str, digest: str, approved: bool) -> None:
+    with _APPROVALS.changing() as saved:
+        for digests in of_project(saved.projects, project):
+            digests[:] = [each for each in digests if each != digest]
+        if approved:
+            saved.projects.setdefault(project, []).append(digest)
 
 
 @dataclass
@@ -73,12 +87,13 @@ class McpDefinition:
         )
 
     def is_approved(self) -> bool:
-        return not self.project or self._digest in _APPROVALS.read().projects.get(self.project, [])
+        return not self.project or has_approval(self.project, self._digest)
 
     def set_approved(self, approved: bool) -> None:
-        with _APPROVALS.changing() as saved:
-            others = [each for each in saved.projects.get(self.project, []) if each != self._digest]
-            saved.projects[self.project] = [*others, self._digest] if approved else others
+        set_approval(self.project, self._digest, approved)
+        if not approved and self.is_approved():
+            hint = "revoke it in `gr agent`, outside any session"
+            raise GraithError("forbidden", f"{self.name} was approved outside this sandbox", hint)
 
     @property
     def _digest(self) -> str:

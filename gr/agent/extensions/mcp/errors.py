@@ -13,7 +13,7 @@ from protocol.errors import GraithError, from_os_error
 MAX_MESSAGE_CHARS = 2000
 CLOSED = "it closed the connection"
 
-_FATAL = ConnectionClosedError, SessionNotFoundError, oauth.AuthorizationRequiredError
+_FATAL = ConnectionClosedError, SessionNotFoundError
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -28,17 +28,22 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 def is_fatal(error: BaseException) -> bool:
     """Whether an error means that the connection can no longer be used."""
-    return any(isinstance(each, _FATAL) for each in causes(error))
+    return any(isinstance(each, _FATAL) or _needs_login(each) for each in causes(error))
 
 
 def translate_error(error: BaseException, server: str, hint: str = "") -> GraithError:
     found = [*causes(error)]
-    if any(isinstance(each, oauth.AuthorizationRequiredError) for each in found):
+    if any(map(_needs_login, found)):
         return GraithError("login", "it needs a login", f"/mcp login {server}")
     cause = next(filter(None, map(_describe, found)), "")
     if not cause:
         cause = CLOSED if is_fatal(error) else str(found[0]) or type(found[0]).__name__
     return GraithError("mcp", cause[:MAX_MESSAGE_CHARS], hint)
+
+
+def _needs_login(error: BaseException) -> bool:
+    is_from_daemon = isinstance(error, GraithError) and error.code == "login"
+    return is_from_daemon or isinstance(error, oauth.AuthorizationRequiredError)
 
 
 def _describe(error: BaseException) -> str:

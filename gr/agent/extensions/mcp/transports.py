@@ -17,6 +17,8 @@ from mcp.shared.message import SessionMessage
 
 from gr.agent.extensions.mcp.errors import CLOSED
 from gr.agent.extensions.mcp.oauth import auth_for
+from gr.agent.extensions.mcp.sandbox_auth import SandboxAuth
+from gr.agent.outside import is_sandboxed
 from gr.agent.threads import in_thread
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError
@@ -103,11 +105,14 @@ class HttpTransport:
         if (url := httpx2.URL(settings.url)).scheme not in ("http", "https"):
             raise GraithError("config", "its url does not begin with http:// or https://")
         has_key = url.userinfo or "authorization" in map(str.lower, settings.headers)
-        self.auth = None if has_key else auth_for(settings.url, settings.client_id)
+        make_auth = SandboxAuth if is_sandboxed() else auth_for
+        self.auth = None if has_key else make_auth(settings.url, settings.client_id)
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
         url, self.failure_hint = self._settings.url, ""
+        if isinstance(self.auth, SandboxAuth):
+            self.auth.forget_token()  # The person may have logged out, or in to another account.
         # Making the client imports modules and reads the system's certificates.
         http = await in_thread(self._client)
         if self._settings.type == "sse":

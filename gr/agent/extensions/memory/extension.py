@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.extensions.memory.store import MemoryStore, memory_root
+from gr.agent.extensions.memory.store import MemoryStore, may_have_memories, open_memories
 from gr.agent.permissions.policy import Access
 from gr.agent.runtime import Runtime
 from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
@@ -34,7 +34,7 @@ class SearchMemory(Tool):
         return self.query
 
     async def run(self, context: ToolContext) -> ToolOutput:
-        store = MemoryStore(context.workspace.project)
+        store = open_memories(context.workspace.project)
         found = store.search(self.query)[:MAX_RESULTS]
         # Notes are given as JSON, so that a note cannot pass for graith's own words.
         rows = [
@@ -42,7 +42,7 @@ class SearchMemory(Tool):
             for name, text, at in found
         ]
         names = [note.name for note in found]
-        if others := [name for name in store.files if name not in names]:
+        if others := [name for name in store.names() if name not in names]:
             rows.append(f"Other notes: {json.dumps(others, ensure_ascii=False)}")
         lead = _PREFACE if found else "No note matches."
         return ToolOutput("\n".join([lead, *rows]), display=", ".join(names) or lead)
@@ -74,7 +74,7 @@ class SaveMemory(_MemoryChange):
 
     async def run(self, context: ToolContext) -> ToolOutput:
         return ToolOutput(
-            f"Saved as {MemoryStore(context.workspace.project).save(self.text, self.name, self.replace)}."
+            f"Saved as {open_memories(context.workspace.project).save(self.text, self.name, self.replace)}."
         )
 
 
@@ -89,7 +89,7 @@ class DeleteMemory(_MemoryChange):
         return Access("call", name=f"memory {self.name}")
 
     async def run(self, context: ToolContext) -> ToolOutput:
-        note = MemoryStore(context.workspace.project).delete(self.name)
+        note = open_memories(context.workspace.project).delete(self.name)
         return ToolOutput("Deleted.", display=f"Deleted: {note.text}")
 
 
@@ -101,7 +101,7 @@ class Memory(Extension):
 
     @property
     def store(self) -> MemoryStore:
-        return MemoryStore(self._runtime.workspace.project)
+        return open_memories(self._runtime.workspace.project)
 
     def system_prompt_text(self) -> str:
         return _SYSTEM_PROMPT if self._had_notes else ""
@@ -114,7 +114,7 @@ class Memory(Extension):
         cache.
         """
         return (
-            memory_root().is_dir()
-            and bool(self.store.files)
+            may_have_memories()
+            and bool(self.store.names())
             and not self._runtime.policy.hides("SearchMemory")
         )

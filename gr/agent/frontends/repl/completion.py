@@ -1,5 +1,7 @@
 """Completes slash commands, their arguments and @files, and stores the history of prompts."""
 
+import contextlib
+import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +12,12 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
-from gr.agent.data_dir import agent_home, open_to_append
+from gr.agent import outside
+from gr.agent.data_dir import agent_home
 from gr.agent.workspace import listed_files
+from protocol.agent_data import open_to_append
+from protocol.errors import GraithError
+from protocol.messages.builtin import AddToHistory
 
 MAX_COMPLETIONS = 50
 MAX_FILES = 200_000
@@ -51,11 +57,25 @@ class PromptCompleter(Completer):
 
 
 class PrivateHistory(FileHistory):
-    """The history of prompts, in a file that only the person can read."""
+    """The history of prompts, in a file that only the person can read.
+
+    The sandboxed sessions of a repository have one history between them, which the daemon keeps.
+    """
 
     def __init__(self) -> None:
         super().__init__(agent_home() / "history")
 
+    def load_history_strings(self) -> Iterator[str]:
+        files = outside.read_files("history") if outside.is_sandboxed() else []
+        for line in (line for file in files for line in reversed(file.text.splitlines())):
+            with contextlib.suppress(ValueError):  # The oldest line may be cut.
+                yield str(json.loads(line))
+        yield from super().load_history_strings()
+
     def store_string(self, string: str) -> None:
+        string = string.encode(errors="replace").decode()
+        with contextlib.suppress(GraithError):
+            if outside.is_sandboxed() and outside.request_if_up(AddToHistory(string)):
+                return
         open_to_append(agent_home() / "history").close()
-        super().store_string(string.encode(errors="replace").decode())
+        super().store_string(string)

@@ -8,12 +8,14 @@ from typing import Literal
 
 from prompt_toolkit.utils import get_cwidth
 
-from gr.agent.daemon_client import DaemonClient
+from gr.agent.daemon_client import DaemonClient, request_until_answered
 from gr.agent.frontends.program_status import ProgramStatusReporter
 from gr.agent.frontends.repl.screen import InputDialog, ReplScreen
 from gr.agent.frontends.repl.turn_view import TurnView
+from gr.agent.outside import is_sandboxed
 from gr.agent.permissions.policy import ApprovalScope
 from gr.agent.tools.base import ApprovalDecision, ApprovalRequest
+from protocol.messages.builtin import OpenAgentDialog
 
 RESERVED_ROWS = 5  # A dialog leaves this many rows for the answer and the hint.
 
@@ -67,13 +69,27 @@ class TerminalDialogs:
         with self._blocked("question", dialog.rows[0][1]):
             return await self._ask(dialog)
 
+    async def confirm(self, question: str, detail: str) -> bool:
+        rows = [("bold", question), ("", f"  {detail}"), ("", "")]
+        return await self.enter(InputDialog(rows, "y yes · n no", "yn")) == "y"
+
+    async def outside(self, request: OpenAgentDialog) -> str:
+        """Have the daemon show a dialog that runs outside the session's sandbox, and return its result."""
+        with self.screen.hidden():
+            return (await request_until_answered(request)).value
+
     async def _approve_in_terminal(self, request: ApprovalRequest) -> ApprovalDecision:
         rows = [("bold ansiyellow", f"Allow {request.tool}?")]
         rows += [*(("", f"  {line}") for line in request.subject.split("\n")), ("", "")]
+        keys = "yYn"
         if rules := ", ".join(map(str, request.rules)):
-            rows += [("dim", f" Always: {rules}"), ("", " p always in this project · a always everywhere")]
+            # No answer in a sandbox widens what another repository's sessions, or unsandboxed runs, allow.
+            keys, scopes = "yYnp", " p always in this project's sandboxed sessions"
+            if not is_sandboxed():
+                keys, scopes = "yYnpa", " p always in this project · a always everywhere"
+            rows += [("dim", f" Always: {rules}"), ("", scopes)]
         hint = "y once · Y this session · n deny · Esc interrupts"
-        key = await self._ask(InputDialog(rows, hint, "yYnpa" if rules else "yYn"))
+        key = await self._ask(InputDialog(rows, hint, keys))
         if key == "n":
             reason_dialog = InputDialog(
                 [("bold", "Denied. Tell it why, or what to do instead?")], "Enter sends · Esc skips"

@@ -2,9 +2,9 @@
 
 import copy
 
-from gr.agent.frontends.repl.ansi import DIM, YELLOW
+from gr.agent.frontends.repl.ansi import YELLOW
+from gr.agent.frontends.repl.dialogs import TerminalDialogs
 from gr.agent.frontends.repl.screen import InputDialog
-from gr.agent.frontends.repl.state import ReplState
 from gr.agent.models.choice import (
     ACCOUNTS,
     Accounts,
@@ -15,35 +15,34 @@ from gr.agent.models.choice import (
     resolve_provider,
 )
 from gr.agent.models.model import ModelClient
+from protocol.config.schema import BuiltinConfig
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
 _PICK_HINT = "Type to filter · Tab picks · Enter accepts · Esc cancels"
 
 
-async def set_up_provider(repl: ReplState, name: str) -> None:
-    """Ask for a provider's address, key and model, save them as the default, and switch to that model.
+async def ask_for_account(dialogs: TerminalDialogs, settings: BuiltinConfig, name: str) -> str:
+    """Ask for a provider's address, key and model, save them as the default, and return that model.
 
-    Nothing is saved if the person cancels.
+    If the person cancels, nothing is saved and "" is returned.
     """
-    settings, accounts = repl.settings, copy.deepcopy(ACCOUNTS.read())
-    while not (choice := _find_provider(repl, name, accounts)):
+    accounts = ACCOUNTS.read()
+    while not (choice := _find_provider(dialogs, settings, name, accounts)):
         rows = [
             ("bold", "Which provider?"),
             ("dim", "For a local model: ollama, lmstudio or llamacpp. For any other: custom."),
         ]
         if not (
-            name := await repl.dialogs.enter(
-                InputDialog(rows, _PICK_HINT, completions=provider_names(settings))
-            )
+            name := await dialogs.enter(InputDialog(rows, _PICK_HINT, completions=provider_names(settings)))
             or ""
         ):
-            return
+            return ""
     name = choice.provider_name.removesuffix("-chat").removesuffix("-responses")
     if needs_url(choice) or choice.provider.local or name in accounts.urls:
-        url = await _ask_text(repl, f"The address of {name}?", choice.provider.base_url)
+        url = await _ask_text(dialogs, f"The address of {name}?", choice.provider.base_url)
         if not url:
-            return
+            return ""
         accounts.urls[name] = normalize_url(url, choice.provider)
     if not choice.provider.local:
         keep = "Enter alone keeps the one that is set" if choice.key else "Enter alone if it needs none"
@@ -51,61 +50,56 @@ async def set_up_provider(repl: ReplState, name: str) -> None:
             ("bold", f"The API key for {name}?"),
             ("dim", f"It is kept in {tilde(ACCOUNTS.path)}, for you alone."),
         ]
-        if (key := await repl.dialogs.enter(InputDialog(rows, f"{keep} · Esc cancels", secret=True))) is None:
-            return
+        if (key := await dialogs.enter(InputDialog(rows, f"{keep} · Esc cancels", secret=True))) is None:
+            return ""
         accounts.keys |= {name: key} if key else {}
     choice = resolve_provider(choice.provider_name, settings, accounts)
     if accounts.keys.get(name, choice.key) != choice.key:
-        repl.view.say(f"warning: {choice.provider.key_variables} is set, and outranks the saved key", YELLOW)
-    if not (model := await _pick_model(repl, choice)):
-        return
+        dialogs.view.say(
+            f"warning: {choice.provider.key_variables} is set, and outranks the saved key", YELLOW
+        )
+    if not (model := await pick_model(dialogs, settings, choice)):
+        return ""
     with ACCOUNTS.changing() as saved:
         saved.keys |= {name: accounts.keys[name]} if name in accounts.keys else {}
         saved.urls |= {name: accounts.urls[name]} if name in accounts.urls else {}
         saved.model = f"{choice.provider_name}/{model}"
-    await switch_model(repl, saved.model)
+    return saved.model
 
 
-async def switch_model(repl: ReplState, spec: str) -> None:
-    """Switch to the model `spec`. If that is empty, ask which of the current provider's models to use."""
-    if not spec:
-        choice = repl.agent.model.choice
-        if not (name := await _pick_model(repl, choice, choice.name)):
-            return
-        spec = f"{choice.provider_name}/{name}"
-    agent = repl.use_model(repl.factory.model(spec))
-    repl.view.say(f"The model is {agent.model.choice}.", DIM)
-
-
-def _find_provider(repl: ReplState, name: str, accounts: Accounts) -> ModelChoice | None:
+def _find_provider(
+    dialogs: TerminalDialogs, settings: BuiltinConfig, name: str, accounts: Accounts
+) -> ModelChoice | None:
     try:
-        return resolve_provider(name, repl.settings, accounts) if name else None
+        return resolve_provider(name, settings, accounts) if name else None
     except GraithError as error:
-        repl.view.say(str(error), YELLOW)
+        dialogs.view.say(str(error), YELLOW)
         return None
 
 
-async def _pick_model(repl: ReplState, choice: ModelChoice, current: str = "") -> str | None:
+async def pick_model(
+    dialogs: TerminalDialogs, settings: BuiltinConfig, choice: ModelChoice, current: str = ""
+) -> str | None:
     offered: list[str] = []
     try:
         probe = copy.copy(choice)
         probe.name = choice.provider.model or "any"
-        offered = await (await ModelClient(probe, repl.settings).connect()).list_models()
+        offered = await (await ModelClient(probe, settings).connect()).list_models()
     except GraithError as error:
-        repl.view.say(f"warning: {error}", YELLOW)
+        dialogs.view.say(f"warning: {error}", YELLOW)
     prefix = f"{choice.provider_name}/"
-    offered += [name.removeprefix(prefix) for name in repl.settings.models if name.startswith(prefix)]
+    offered += [name.removeprefix(prefix) for name in settings.models if name.startswith(prefix)]
     default = current or (offered[0] if len(offered) == 1 else choice.provider.model)
     return await _ask_text(
-        repl, f"Which model of {choice.provider_name}?", default, list(dict.fromkeys(offered))
+        dialogs, f"Which model of {choice.provider_name}?", default, list(dict.fromkeys(offered))
     )
 
 
 async def _ask_text(
-    repl: ReplState, question: str, default: str, completions: list[str] | None = None
+    dialogs: TerminalDialogs, question: str, default: str, completions: list[str] | None = None
 ) -> str | None:
     rows = [("bold", question), *([("dim", f"Enter alone takes {default}.")] if default else [])]
-    answer = await repl.dialogs.enter(
+    answer = await dialogs.enter(
         InputDialog(
             rows, _PICK_HINT if completions else "Enter accepts · Esc cancels", completions=completions or []
         )

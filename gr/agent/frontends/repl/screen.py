@@ -4,10 +4,11 @@ Everything else is printed above them, into the terminal's own scrollback.
 """
 
 import asyncio
+import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,6 +80,7 @@ class ReplScreen:
         self._hotkeys: DialogHotkeys | None = None
         # Output waits here while the person's editor has the terminal.
         self._deferred: list[str] | None = None
+        self._is_hidden = False
         self._typed_at = self._cancelled_at = -60.0
         self._draft = Buffer(ThreadedCompleter(completer), history=history, complete_while_typing=True)
         self._draft.on_text_changed += self._on_typing
@@ -125,6 +127,18 @@ class ReplScreen:
             self.app.render_counter += 1
             self.app.renderer.render(self.app, self.app.layout)
         return self.send("\x1b[?2026l")
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Erase the input box and draw nothing during the block, in which another program has the screen."""
+        self._is_hidden = True
+        self.app.renderer.erase()
+        try:
+            yield
+        finally:
+            self._is_hidden = False
+            self.app.renderer.erase()  # The other program may have turned bracketed paste off.
+            self.app.invalidate()
 
     def prepend_to_draft(self, text: str) -> None:
         self._draft.text = "\n".join(filter(None, [text, self._draft.text]))
@@ -215,7 +229,9 @@ class ReplScreen:
             rows_window(self._rows_below),
             ConditionalContainer(self._hint_window, has_dialog),
         ]
-        return Layout(HSplit(parts), self._draft)
+        return Layout(
+            ConditionalContainer(HSplit(parts), Condition(lambda: not self._is_hidden)), self._draft
+        )
 
     def _hint(self) -> StyleAndTextTuples:
         if not (self._dialog and self._hotkeys and self._dialog.keys):

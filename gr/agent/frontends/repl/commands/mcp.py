@@ -14,10 +14,13 @@ from gr.agent.frontends.repl import reports
 from gr.agent.frontends.repl.ansi import BOLD, DIM, GREEN, RED, YELLOW, styled
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
+from gr.agent.outside import is_sandboxed
 from protocol.errors import GraithError
+from protocol.messages.builtin import AgentDialogKind, OpenAgentDialog
 from protocol.text import counted, inert_line
 
 MAX_TOOLS_LISTED = 12  # The list of all servers names this many tools of each.
+LOGIN_PROMPT = "If no browser opens, log in at:\n{}"
 
 _COLOURS = {"connected": GREEN, "failed": RED, "disabled": DIM}
 
@@ -57,16 +60,26 @@ async def _revoke(repl: ReplState, server: ManagedMcpServer) -> None:
 
 async def _login(repl: ReplState, server: ManagedMcpServer) -> None:
     _check_may_run(server)
-    connection = await server.connection()
-    await connection.log_in(lambda url: repl.view.say(f"If no browser opens, log in at:\n{url}"))
+    if not await _ran_outside(repl, server, "mcp-login"):
+        await (await server.connection()).log_in(lambda url: repl.view.say(LOGIN_PROMPT.format(url)))
     await server.restart()
 
 
 async def _logout(repl: ReplState, server: ManagedMcpServer) -> None:
     _check_may_run(server)
-    await (await server.connection()).log_out()
-    repl.view.say(f"Logged out of {server.name}.", DIM)
+    if not await _ran_outside(repl, server, "mcp-logout"):
+        await (await server.connection()).log_out()
+        repl.view.say(f"Logged out of {server.name}.", DIM)
     await server.restart()
+
+
+async def _ran_outside(repl: ReplState, server: ManagedMcpServer, kind: AgentDialogKind) -> bool:
+    """In a sandbox, log in or out in a dialog outside it, where the person's browser and tokens are."""
+    if not (is_sandboxed() and (await server.connection()).has_login):
+        return False
+    settings = server.definition.expanded()
+    await repl.dialogs.outside(OpenAgentDialog(kind, settings.url, settings.client_id))
+    return True
 
 
 _VERBS = {"reconnect": _reconnect, "approve": _approve, "revoke": _revoke, "login": _login, "logout": _logout}

@@ -6,6 +6,7 @@ from gr.agent.frontends.repl import reports
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
+from gr.agent.outside import is_sandboxed
 from gr.agent.permissions.rules import PermissionRule
 from protocol.config.schema import PermissionMode
 from protocol.errors import GraithError
@@ -23,6 +24,8 @@ async def permissions(repl: ReplState, text: str) -> None:
         repl.policy.switch_to(cast(PermissionMode, text))
     elif verb in ("allow", "deny"):
         repl.policy.grants.save([PermissionRule.parse(rule)], "everywhere" if verb == "allow" else "denied")
+        if is_sandboxed():
+            repl.view.say("It is saved for this repository's sandboxed sessions.", DIM)
     elif verb == "remove":
         repl.policy.grants.remove(PermissionRule.parse(rule))
     elif verb == "clear":

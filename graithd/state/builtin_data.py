@@ -1,0 +1,137 @@
+"""Gives a sandboxed built-in agent a view of the person's data folder, which its sandbox cannot open.
+
+The person's settings and memories can only be read. What the agent saves goes into a folder that the
+repository's sandboxed sessions share. Only the daemon writes there, so that folder holds no links.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from graithd.agents.builtin import data_folder
+from graithd.state.session_context import SessionContext
+from graithd.workspaces.copying.safe_folder import SafeFolder
+from protocol.agent_data import (
+    PURGED_SANDBOXES,
+    SHARED_BY_SANDBOXES,
+    make_private_folder,
+    open_to_append,
+    project_folder,
+)
+from protocol.errors import GraithError
+from protocol.files import damaged_error, write_atomically
+from protocol.messages.builtin import AgentFile, AgentFileKind, DailyCharge, DailyCharges
+from protocol.paths import tilde
+
+MAX_HISTORY_BYTES = 256 << 10
+MAX_MEMORY_CHARS = 8000
+MAX_CHARGE_BYTES = 1 << 20  # One reply has about this much of a day's record.
+
+_PER_PROJECT = "permissions.json", "mcp-approvals.json"
+_MEMORY = re.compile(r"memory/[^./\0][^/\0]{0,200}\.md")
+# Before graith kept them outside, a sandbox's home also held its settings and memories.
+_KEPT_AT_PURGE = "conversations/*.jsonl", "logs/*.jsonl", "memory/*/*.md", "*.json", "*.key", "history"
+
+
+class BuiltinData:
+    """The person's data folder of the built-in agent, as one sandboxed session may use it."""
+
+    def __init__(self, session: SessionContext) -> None:
+        workspace, agent = session.record.workspace, session.config.agents.get(session.record.agent)
+        self.variables = session.variables() | (agent.env if agent else {})
+        self._folder = data_folder(self.variables)
+        # This is the path by which an unsandboxed agent in the same place knows its project.
+        self._project = os.path.realpath(workspace.repo.git_dir if workspace.repo else workspace.cwd)
+        self._project = self._project.removesuffix("/.git")
+        self._shared = self._folder / SHARED_BY_SANDBOXES / project_folder(self._project)
+        self._session_id = session.id
+        self._sandbox_home = session.sandbox.home
+
+    def read(self, kind: AgentFileKind) -> list[AgentFile]:
+        """Return the person's files of one kind, and then the shared ones.
+
+        The person's rules for other projects are left out, as is their history, which spans all projects.
+        """
+        if kind == "memory":
+            folders = self._folder / "memory" / project_folder(self._project), self._shared / "memory"
+            paths = [path for folder in folders for path in sorted(folder.glob("[!.]*.md"))]
+        else:
+            paths = [self._shared / kind] if kind == "history" else [self._folder / kind, self._shared / kind]
+        files = []
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                name = os.fsencode(path.name).decode(errors="replace")
+                text, changed = self._text_of(path, kind), path.stat().st_mtime
+                files.append(AgentFile(name, text, changed, path.is_relative_to(self._shared)))
+        return files
+
+    def change(self, name: str, expected: str | None, text: str | None) -> None:
+        """Replace or remove a shared file, unless another session has changed it since it was read."""
+        if not (name in _PER_PROJECT or _MEMORY.fullmatch(name)):
+            raise GraithError("forbidden", f"a sandboxed session cannot change {name[:80]!r}")
+        path, kind = self._shared / name, name.partition("/")[0]
+        if (self._text_of(path, kind) if path.exists() else None) != expected:
+            raise GraithError("conflict", f"another session has just changed {name}", "try again")
+        if text is None:
+            path.unlink(missing_ok=True)
+        else:
+            make_private_folder(path.parent)
+            write_atomically(path, text.encode())
+
+    def add_to_history(self, prompt: str) -> None:
+        with open_to_append(self._shared / "history") as file:
+            file.write(json.dumps(prompt).encode() + b"\n")
+
+    def sync_charges(self, day: str, charges: list[DailyCharge], offset: int) -> DailyCharges:
+        """Append charges to the person's record of a day, and return the next entries from `offset` on."""
+        found = []
+        with open_to_append(self._folder / "spent" / f"{day}.jsonl") as file:
+            file.write(msgspec.json.Encoder().encode_lines(charges))
+            file.seek(offset)
+            for line in file.readlines(MAX_CHARGE_BYTES):
+                if line.endswith(b"\n"):
+                    offset += len(line)
+                    with contextlib.suppress(ValueError):
+                        found.append(msgspec.json.decode(line, type=DailyCharge))
+        return DailyCharges(found, offset)
+
+    def add_conversation(self, transcript: Path) -> None:
+        """Copy a transcript into the sandbox's private home."""
+        name = b"agent/conversations/" + os.fsencode(transcript.name)
+        with SafeFolder(transcript.parent).open(os.fsencode(transcript.name)) as content:
+            if content:
+                SafeFolder(self._sandbox_home).write(name, content)
+
+    def keep_from_purge(self) -> None:
+        """Move the conversations out of the sandbox's private home, which is about to be removed."""
+        home, kept = self._sandbox_home, self._folder / PURGED_SANDBOXES / self._session_id
+        for path in [path for pattern in _KEPT_AT_PURGE for path in (home / "agent").glob(pattern)]:
+            # The agent has ended, so it cannot put a link in place of a file after this check.
+            if path.is_file() and path.resolve() == home.resolve() / path.relative_to(home):
+                make_private_folder((target := kept / path.relative_to(home / "agent")).parent)
+                shutil.move(path, target)
+
+    def _text_of(self, path: Path, kind: str) -> str:
+        with path.open("rb") as file:
+            if kind == "history":
+                file.seek(max(path.stat().st_size - MAX_HISTORY_BYTES, 0))
+            text = file.read().decode("utf-8-sig", errors="replace")
+        if kind in _PER_PROJECT and path.parent == self._folder:
+            try:
+                content = json.loads(text)
+                projects = content.get("projects", {}).items()
+            except (ValueError, AttributeError) as error:
+                raise damaged_error(tilde(path), error, "mend it, or remove it") from None
+            return json.dumps(content | {"projects": {k: v for k, v in projects if k == self._project}})
+        return text[:MAX_MEMORY_CHARS] if kind == "memory" else text
+
+
+def keep_conversations(session: SessionContext) -> None:
+    """Keep the built-in agent's conversations of a session that is being purged, as with no sandbox."""
+    if session.record.sandbox:
+        BuiltinData(session).keep_from_purge()

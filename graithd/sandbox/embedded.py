@@ -111,6 +111,8 @@ def launcher_argv(policy: SandboxPolicy, **more: object) -> list[str]:
         "binds": policy.binds,
         "private": policy.private,
         "aliases": policy.aliases,
+        "links": policy.links,
+        "git": policy.git and policy.git._asdict(),
     }
     resources = {"memory_mb": settings.memory_limit_mb, "processes": settings.process_limit}
     whole = spec | limits | features | mounts | resources | more

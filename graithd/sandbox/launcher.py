@@ -14,15 +14,19 @@ import resource
 import signal
 import struct
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 if __name__ == "__main__":  # `-I -S` leaves graith off the path. It goes last, behind the standard library.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
 from graithd.sandbox.kernel import mounts, namespaces, network, seccomp
 from graithd.sandbox.kernel.libc import call
+from graithd.sandbox.kernel.mount_refresh import MountRefresher
 
-SELF_TEST = "--self-test"
+if TYPE_CHECKING:
+    from graithd.sandbox.kernel.supervisor import SyscallSupervisor
+
+SELF_TEST, SUPERVISOR_TEST = "--self-test", "--supervisor-test"
 TRUNCATE_ABI, NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 3, 4, 6, 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -61,20 +65,30 @@ def make_private_mounts(terminal: str, frozen: list[str]) -> None:
 
 def _isolate(
     spec: dict[str, Any], terminal: str, own_network: network.NetworkNamespace | None = None
-) -> None:
+) -> "SyscallSupervisor | None":
     """Fork into namespaces in which only the granted paths and the sandbox's own processes exist.
 
-    Only the new process returns. The paths in `spec` are changed to those that Landlock must allow in there.
+    Only the new process returns, with its supervisor if it needs one. The paths in `spec` are changed to
+    those that Landlock must allow in there.
     """
     takes_terminal = namespaces.release_terminal()
-    namespaces.enter(_NAMESPACES)
+    namespaces.enter(0)
+    supervisor = None
+    if (unix_sockets := not own_network and landlock_abi() < SIGNAL_ABI) or spec.get("git"):
+        from graithd.sandbox.kernel.supervisor import SyscallSupervisor
+
+        supervisor = SyscallSupervisor(spec.get("git"), unix_sockets)
+    call("unshare", _NAMESPACES)
     if own_network:
         own_network.enter()
-    namespaces.fork_command(lambda: mounts.replace_root(spec, terminal), takes_terminal)
+    namespaces.fork_command(
+        lambda: mounts.replace_root(spec, terminal), MountRefresher(spec).refresh, takes_terminal
+    )
     # Landlock still limits writing. The mounts already decide what there is to read.
     spec["read"] = ["/"]
     spec["write"] += ["/proc", *mounts.OWN_FOLDERS, *spec["private"].values()]
     spec["write"] += [target for _, target, writable in spec["binds"] if writable]
+    return supervisor
 
 
 def _self_test() -> None:
@@ -82,6 +96,16 @@ def _self_test() -> None:
     paths: dict[str, Any] = {key: [] for key in ("write", "sockets", "read_only", "binds", "aliases")}
     _isolate(paths | {"read": ["/dev/null"], "private": {}}, "")
     os._exit(0)
+
+
+def _supervisor_test() -> None:
+    """Exit with 0 if a supervisor could hold back a sandbox's system calls, and read their arguments."""
+    namespaces.enter(0)
+    os.close(seccomp.hold_back(files=False, unix_sockets=True))
+    if not os.fork():
+        os.close(os.open(f"/proc/{os.getppid()}/mem", os.O_RDONLY))
+        os._exit(0)
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 def _set_limits(spec: dict[str, Any]) -> None:
@@ -153,8 +177,9 @@ def confine(spec: dict[str, Any]) -> None:
     proxy = nono, spec["domains"], spec.get("refused_file", "")
     port = network.start_proxy(*proxy) if spec["domains"] and not has_namespaces else None
     terminal = os.ttyname(0) if os.isatty(0) else ""
+    supervisor = None
     if has_namespaces:
-        _isolate(
+        supervisor = _isolate(
             spec, terminal, network.NetworkNamespace(*proxy, spec.get("first_port")) if is_limited else None
         )
         terminal = terminal and mounts.CONSOLE
@@ -188,9 +213,11 @@ def confine(spec: dict[str, Any]) -> None:
         if not has_namespaces:
             refuses_sockets = spec.get("needs_no_sockets", False) and landlock_abi() < SOCKET_ABI
             seccomp.apply_filter(unix_sockets=refuses_sockets, other_processes=True)
-        elif is_limited:
+        else:
             seccomp.apply_filter(unix_sockets=False, other_processes=False)
         nono.apply_seccomp(grants)  # Plain `apply` lets UDP through.
+        if supervisor:
+            supervisor.watch()
     else:
         if port:
             grants.allow_localhost_port(port)
@@ -204,6 +231,8 @@ def main(spec: str, *command: str) -> None:
     try:
         if spec == SELF_TEST:
             _self_test()
+        if spec == SUPERVISOR_TEST:
+            _supervisor_test()
         confine(json.loads(spec))
     except Exception as error:  # nono raises several kinds of error. After any, the command must not run.
         sys.exit(f"graith: cannot set up the sandbox: {error}")

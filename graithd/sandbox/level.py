@@ -73,6 +73,13 @@ def namespace_shortfall(settings: SandboxSettings) -> Shortfall | None:
 
 
 @functools.cache
+def can_supervise() -> bool:
+    """Whether a full sandbox can have the supervisor of `kernel/supervisor.py` on this machine."""
+    argv = [sys.executable, "-I", "-S", launcher.__file__, launcher.SUPERVISOR_TEST]
+    return subprocess.run(argv, input=b"", capture_output=True).returncode == 0
+
+
+@functools.cache
 def _self_test(values: tuple[str, ...]) -> Shortfall | None:
     """Try to make a sandbox's namespaces in a child process, and return why that failed, or None.
 

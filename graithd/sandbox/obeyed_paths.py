@@ -54,6 +54,12 @@ def check_not_obeyed(grants: list[str], key: str) -> None:
             raise sandbox_error(cause, "git obeys the hooks and config there, so remove it")
 
 
+def settings_in(folder: str) -> str | None:
+    """Return a path at, above or below a folder from which programs outside take settings or code, if any."""
+    places = (place for path in _settings_paths() for place in (str(path), os.path.realpath(path)))
+    return next((x for x in places if covering_grant([folder], x) or covering_grant([x], folder)), None)
+
+
 def narrow_bare_repository(grant: str) -> list[str]:
     """Return the folders that a push writes if the grant is a bare repository, and otherwise the grant."""
     folder = Path(grant)

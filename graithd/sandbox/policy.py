@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from graithd.sandbox.kernel.git_rules import GitFolder
 from graithd.sandbox.settings import SandboxSettings
 
 
@@ -19,6 +20,14 @@ class Bind(NamedTuple):
     writable: bool = False
 
 
+class BrokeredGit(NamedTuple):
+    """Read-only git folders in which the sandbox's supervisor writes for it. See `kernel/git_broker.py`."""
+
+    folders: Sequence[GitFolder]
+    program: str  # The path of a git that the sandbox cannot change.
+    sequences: str  # The folder that the sandbox has at `git_rules.SEQUENCES`.
+
+
 class PathGrants(NamedTuple):
     """The paths that one concern, such as a checkout, adds to a policy. See `SandboxPolicy`."""
 
@@ -28,6 +37,8 @@ class PathGrants(NamedTuple):
     binds: Sequence[Bind] = ()
     private: Mapping[str, str] = {}
     aliases: Sequence[str] = ()
+    links: Sequence[str] = ()
+    git: BrokeredGit | None = None
 
 
 class SandboxPolicy(NamedTuple):
@@ -51,6 +62,8 @@ class SandboxPolicy(NamedTuple):
     private: Mapping[str, str] = {}
     aliases: Sequence[str] = ()  # These lead to granted paths through symlinks, which the sandbox also gets.
     first_port: int | None = None  # The session's ports are forwarded into a network namespace.
+    links: Sequence[str] = ()  # These symlinks, below a path in `write`, cannot be replaced.
+    git: BrokeredGit | None = None
 
     def with_grants(self, *grants: PathGrants) -> "SandboxPolicy":
         """Return this policy with more paths. Without namespaces it gets no private folders."""
@@ -62,6 +75,8 @@ class SandboxPolicy(NamedTuple):
             binds=[*self.binds, *(bind for each in grants for bind in each.binds)],
             private={**self.private, **private} if self.namespaces else {},
             aliases=[*self.aliases, *(path for each in grants for path in each.aliases)],
+            links=[*self.links, *(path for each in grants for path in each.links)],
+            git=next((each.git for each in grants if each.git), self.git),
         )
 
 

@@ -11,6 +11,7 @@ from graithd.sessions.restack import move_dependents
 from graithd.sessions.return_unread import return_unread
 from graithd.sessions.setup import end_setup, tear_down
 from graithd.sessions.stop import cancel_creation, end_agents
+from graithd.state import in_place
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
@@ -91,6 +92,8 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
             warn(
                 Notice(f"its worktree and branch stay, since you moved it to {tilde(record.workspace.path)}")
             )
+        with _warn_on_failure(warn, f"{record.name}'s sandbox has left something in your checkout"):
+            in_place.clean_up(fleet.paths, record, fleet.registry.undeleted())
         session.conflicts = []
         session.git_status.forget()
         session.emit("deleted", "was deleted")

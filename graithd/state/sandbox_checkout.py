@@ -7,6 +7,7 @@ from graithd.sandbox.policy import PathGrants, aliases_of, existing_paths
 from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.system_paths import links_in
+from graithd.state import in_place
 from graithd.state.records import Record
 from graithd.workspaces.git.submodules import borrowed_folders
 from graithd.workspaces.trials.trial_checkout import TRIAL_BRANCH
@@ -30,6 +31,8 @@ class CheckoutAccess:
 
         `config_folder` holds the sandbox's copy of the user's git config.
         """
+        if self._workspace.kind == "in_place":
+            return in_place.grants(self._protected, self._workspace, config_folder.parent)
         workspace, tree = self._workspace, os.path.realpath(self._workspace.path)
         hooks = [Path(workspace.repo.git_dir, "hooks"), config_folder / "hooks"] if workspace.repo else []
         hooks += [link for path in hooks for link in links_in(path)]

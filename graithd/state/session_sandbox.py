@@ -23,6 +23,7 @@ from graithd.sandbox.system_paths import (
     docker_socket,
     tool_paths,
 )
+from graithd.state import in_place
 from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.sandbox_checkout import CheckoutAccess
@@ -69,6 +70,7 @@ class SessionSandbox:
         """Write the git and ssh config that the sandbox gets in place of the user's and the system's."""
         repo = self._record.workspace.repo
         await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
+        await in_place.prepare(git, self._record.workspace, self.folder)
         if "ssh" in self.settings.features:
             copy_includes(self._read_only_folder / "ssh")
 

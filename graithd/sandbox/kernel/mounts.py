@@ -11,6 +11,7 @@ import struct
 from collections.abc import Container, Iterator
 from typing import Any
 
+from graithd.sandbox.kernel import namespaces
 from graithd.sandbox.kernel.libc import call
 
 OWN_FOLDERS = "/dev/pts", "/dev/shm"  # These are new and empty in each sandbox, which may write them.
@@ -20,7 +21,7 @@ _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _OPENAT2, _SETATTR = 428,
 _CLONE, _EMPTY_PATH, _AT_RECURSIVE, _BOTH_EMPTY_PATHS, _NO_SYMLINKS = 1, 0x1000, 0x8000, 0x44, 4
 _SET_STRING, _CREATE, _CLOSE_ON_EXEC = 1, 6, 1
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
-_BIND, _RECURSIVE, _PRIVATE, _DETACH = 0x1000, 0x4000, 0x40000, 2
+_BIND, _RECURSIVE, _PRIVATE, DETACH = 0x1000, 0x4000, 0x40000, 2
 _PATH_ONLY = getattr(os, "O_PATH", 0) | os.O_CLOEXEC
 _MAX_LINKS = 40
 _DEVICE_LINKS = {
@@ -32,14 +33,30 @@ _DEVICE_LINKS = {
 }
 
 
-class _Mount:
+class PlannedMount:
     """A path of the real file system that is to appear in the new root."""
 
-    def __init__(self, source: str, writable: bool, required: bool = False, private: bool = False) -> None:
+    def __init__(
+        self, source: str, writable: bool, required: bool = False, private: bool = False, link: bool = False
+    ) -> None:
         self.source = source
+        self.link = link  # The source is a symlink, which is mounted on itself so that it cannot be replaced.
         self.writable = writable
         self.required = required  # A plain grant is left out if its path has gone, or has become a symlink.
         self.private = private  # The folder is the sandbox's own, so mount points may be made in it.
+
+    def clone(self) -> int:
+        """Return a descriptor of a new mount of the source, which is attached nowhere yet."""
+        source = open_without_links(self.source, allow_last=self.link)
+        try:
+            flags = _CLONE | _EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC
+            tree = call("syscall", _OPEN_TREE, source, b"", flags)
+        finally:
+            os.close(source)
+        # A device can be written on a read-only mount, but its mode cannot be changed.
+        if not self.writable or stat.S_ISCHR(os.fstat(tree).st_mode):
+            _restrict(tree, _READ_ONLY)
+        return tree
 
 
 class _NewRoot:
@@ -54,11 +71,11 @@ class _NewRoot:
         self._sealed = [self._root]  # These become read-only once all their mount points are made.
 
     def attach(self, mount: int, path: str, private: bool = False) -> None:
-        is_folder = stat.S_ISDIR(os.fstat(mount).st_mode)
-        point = self._open(path, stat.S_IFDIR if is_folder else stat.S_IFREG)
-        call("syscall", _MOVE_MOUNT, mount, b"", point, b"", _BOTH_EMPTY_PATHS)
+        kind = stat.S_IFMT(os.fstat(mount).st_mode)
+        point = self._open(path, kind if kind in (stat.S_IFDIR, stat.S_IFLNK) else stat.S_IFREG)
+        move_mount(mount, point)
         os.close(point)
-        if not is_folder:
+        if kind != stat.S_IFDIR:
             os.close(mount)
             return
         self._folders[path] = mount
@@ -84,7 +101,7 @@ class _NewRoot:
             _restrict(mount, _READ_ONLY, recursive=False)
         os.fchdir(self._root)
         call("pivot_root", b".", b".")
-        call("umount2", b".", _DETACH)
+        call("umount2", b".", DETACH)
         os.chdir("/")
         for folder in self._folders.values():
             os.close(folder)
@@ -103,7 +120,7 @@ class _NewRoot:
             folder, wanted = opened, kind if depth == len(names) else stat.S_IFDIR
             if holder in self._private and _kind(folder, name) != wanted:
                 _make(folder, name, wanted)
-            opened = _open_without_links(name, folder)
+            opened = open_without_links(name, folder, allow_last=wanted == stat.S_IFLNK)
             os.close(folder)
         return opened
 
@@ -117,10 +134,11 @@ def replace_root(spec: dict[str, Any], terminal: str) -> None:
         cwd = os.getcwd()
     except FileNotFoundError:
         cwd = "/"
+    call("unshare", namespaces.MOUNTS)  # The launcher keeps the real root, for `MountRefresher`.
     call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
-    root, plan = _NewRoot(), _plan(spec)
+    root, plan = _NewRoot(), plan_mounts(spec)
     if terminal:
-        plan[CONSOLE] = _Mount(terminal, writable=False)
+        plan[CONSOLE] = PlannedMount(terminal, writable=False)
     size = {"size": f"{spec['memory_mb']}m"} if spec.get("memory_mb") else {}
     # A browser's own sandbox writes /proc/self/uid_map. Root could write the kernel's settings there as well.
     root.attach(
@@ -133,16 +151,11 @@ def replace_root(spec: dict[str, Any], terminal: str) -> None:
             root.attach_empty(path)
             continue
         try:
-            source = _open_without_links(mount.source)
+            tree = mount.clone()
         except OSError as error:
             if mount.required:
                 raise OSError(f"cannot mount {mount.source} ({error.strerror})") from None
             continue
-        tree = call("syscall", _OPEN_TREE, source, b"", _CLONE | _EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC)
-        # A device can be written on a read-only mount, but its mode cannot be changed.
-        if not mount.writable or stat.S_ISCHR(os.fstat(source).st_mode):
-            _restrict(tree, _READ_ONLY)
-        os.close(source)
         try:
             root.attach(tree, path, mount.private)
         except OSError as error:
@@ -174,7 +187,7 @@ def remove_mount_point(path: str) -> None:
     Once the real file is gone, an agent would take the empty one for it.
     """
     try:
-        folder, name = _open_without_links(os.path.dirname(path)), os.path.basename(path)
+        folder, name = open_without_links(os.path.dirname(path)), os.path.basename(path)
     except OSError:
         return
     try:
@@ -186,13 +199,18 @@ def remove_mount_point(path: str) -> None:
         os.close(folder)
 
 
-def _plan(spec: dict[str, Any]) -> dict[str, _Mount]:
+def plan_mounts(spec: dict[str, Any]) -> dict[str, PlannedMount]:
     """Return the mounts that the launcher's `spec` needs, by their paths in the sandbox's root."""
-    wanted = {path: _Mount(path, writable=False) for path in spec["read"] + spec["sockets"]}
-    wanted |= {path: _Mount(path, writable=True) for path in spec["write"]}
-    fixed = {path: _Mount(path, writable=False, required=True) for path in spec["read_only"]}
-    fixed |= {target: _Mount(source, writable, required=True) for source, target, writable in spec["binds"]}
-    plan: dict[str, _Mount] = {}
+    wanted = {path: PlannedMount(path, writable=False) for path in spec["read"] + spec["sockets"]}
+    wanted |= {path: PlannedMount(path, writable=True) for path in spec["write"]}
+    fixed = {path: PlannedMount(path, writable=False, required=True) for path in spec["read_only"]}
+    fixed |= {
+        path: PlannedMount(path, writable=False, required=True, link=True) for path in spec.get("links", [])
+    }
+    fixed |= {
+        target: PlannedMount(source, writable, required=True) for source, target, writable in spec["binds"]
+    }
+    plan: dict[str, PlannedMount] = {}
     for path, mount in sorted((wanted | fixed).items()):
         if path in ("/dev", *OWN_FOLDERS, *_DEVICE_LINKS) or f"{path}/".startswith(("/proc/", "/dev/pts/")):
             continue
@@ -201,13 +219,15 @@ def _plan(spec: dict[str, Any]) -> dict[str, _Mount]:
             # A folder on the way could be renamed, and another put in its place. A mount point cannot be.
             for folder in _folders_above(path):
                 if len(folder) > len(above):
-                    plan[folder] = _Mount(holder.source + folder[len(above) :], writable=True, required=True)
+                    plan[folder] = PlannedMount(
+                        holder.source + folder[len(above) :], writable=True, required=True
+                    )
         if path in fixed or not holder or (mount.writable and not holder.writable):
             plan[path] = mount
     granted = {*plan}
     for path, source in spec["private"].items():
         if path != "/" and path not in granted and _holder(path, granted) not in granted:
-            plan[path] = _Mount(source, writable=True, required=True, private=True)
+            plan[path] = PlannedMount(source, writable=True, required=True, private=True)
     return plan
 
 
@@ -221,7 +241,7 @@ def _holder(path: str, mounts: Container[str]) -> str:
     return next((folder for folder in _folders_above(path) if folder in mounts), "/")
 
 
-def _links_to(aliases: list[str], plan: dict[str, _Mount]) -> dict[str, str]:
+def _links_to(aliases: list[str], plan: dict[str, PlannedMount]) -> dict[str, str]:
     """Return the symlinks to make in the new root, with their targets, so that the paths in `aliases` work.
 
     A path that leads to nothing in `plan` gets none.
@@ -243,8 +263,13 @@ def _links_to(aliases: list[str], plan: dict[str, _Mount]) -> dict[str, str]:
     return found
 
 
-def _open_without_links(path: str, folder: int = -1) -> int:
-    how = struct.pack("3Q", _PATH_ONLY, 0, _NO_SYMLINKS)
+def move_mount(mount: int, point: int) -> None:
+    call("syscall", _MOVE_MOUNT, mount, b"", point, b"", _BOTH_EMPTY_PATHS)
+
+
+def open_without_links(path: str, folder: int = -1, allow_last: bool = False) -> int:
+    """Open a path that has no symlink in it. With `allow_last` it may end in one, which is not followed."""
+    how = struct.pack("3Q", _PATH_ONLY | (os.O_NOFOLLOW if allow_last else 0), 0, _NO_SYMLINKS)
     return call("syscall", _OPENAT2, folder, os.fsencode(path), how, len(how))
 
 

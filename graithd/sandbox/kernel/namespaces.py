@@ -7,13 +7,15 @@ signals on, and ends as the command does. Its child is init, which reaps orphans
 import fcntl
 import os
 import resource
+import select
 import signal
 import termios
 from collections.abc import Callable
 
 from graithd.sandbox.kernel.libc import call
 
-USER, MOUNTS, PIDS, IPC = 0x10000000, 0x20000, 0x20000000, 0x8000000
+USER, MOUNTS, PIDS, IPC, NETWORK = 0x10000000, 0x20000, 0x20000000, 0x8000000, 0x40000000
+TEND_INTERVAL = 1.0
 
 _SET_PARENT_DEATH_SIGNAL, _SENT_BY_SIGQUEUE = 1, -1
 _RELAYED = {
@@ -53,21 +55,23 @@ def release_terminal() -> bool:
     return True
 
 
-def fork_command(prepare: Callable[[], None], takes_terminal: bool) -> None:
+def fork_command(prepare: Callable[[], None], tend: Callable[[int], None], takes_terminal: bool) -> None:
     """Fork the PID namespace's init, which calls `prepare` and forks the process that will run the command.
 
     Only that last process returns. The caller and init stay behind to pass signals on, and never return.
+    While the command runs, the caller also calls `tend` with init's pid, every `TEND_INTERVAL`.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_RELAYED, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     reading, writing = os.pipe()
     if init := os.fork():
         os.close(writing)
-        _stand_in(init, reading)
+        _stand_in(init, reading, tend)
     os.close(reading)
     call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
     os.write(writing, b"\n")  # This fails if the launcher was killed before the line above.
     prepare()
+    os.write(writing, b"\n")
     if command := os.fork():
         _run_init(command, writing, whole_group=not takes_terminal)
     os.close(writing)
@@ -78,7 +82,7 @@ def fork_command(prepare: Callable[[], None], takes_terminal: bool) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _stand_in(init: int, reports: int) -> None:
+def _stand_in(init: int, reports: int, tend: Callable[[int], None]) -> None:
     """Pass signals on to the sandbox's init until the command ends, then exit with its code or signal."""
 
     def relay(number: int, _: object) -> None:
@@ -87,7 +91,10 @@ def _stand_in(init: int, reports: int) -> None:
     for number in _RELAYED:
         signal.signal(number, relay)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _RELAYED)
-    with open(reports, "rb") as pipe:
+    with open(reports, "rb", buffering=0) as pipe:
+        pipe.read(1), pipe.read(1)  # Init writes a line when it starts, and another when it is prepared.
+        while not select.select([pipe], [], [], TEND_INTERVAL)[0]:
+            tend(init)
         report = pipe.read().split()
     signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     own_status = 0 if b"staying" in report else os.waitpid(init, 0)[1]

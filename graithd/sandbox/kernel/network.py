@@ -1,12 +1,10 @@
 """Limits a sandboxed command's network, with a network namespace and with nono's proxy.
 
-The proxy and the forwarding of ports run in a companion process. It is outside the sandbox, is no part of the
-daemon, and ends with the command.
+The proxy and the forwarding of ports run in a companion process, which ends with the command.
 """
 
 import contextlib
 import fcntl
-import json
 import os
 import socket
 import struct
@@ -14,13 +12,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from graithd.sandbox.kernel import namespaces
+from graithd.sandbox.kernel.companion import answer, read_answer, start_companion
 from graithd.sandbox.kernel.libc import call
 from graithd.sandbox.kernel.refused_hosts import record_refused
 
 PORT_COUNT = 10
 POLL_INTERVAL = 0.2
 
-_NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
 _LOCAL_HOSTS = "localhost", "127.0.0.1", "::1", "0.0.0.0"
 
@@ -36,21 +35,21 @@ class NetworkNamespace:
         self._domains = domains
         self._refused_file = refused_file
         self._ports = range(first_port, first_port + PORT_COUNT) if first_port else range(0)
-        self._companion = _start_companion(self._serve) if domains or self._ports else None
+        self._companion = start_companion(self._serve) if domains or self._ports else None
 
     def enter(self) -> None:
         """Move this process into a new network namespace, and set the proxy's variables in its environment.
 
         The process must have just made a user namespace.
         """
-        call("unshare", _NEW_NETWORK)
+        call("unshare", namespaces.NETWORK)
         with socket.socket(type=socket.SOCK_DGRAM) as control:
             fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
         if not self._companion:
             return
         with open("/proc/self/ns/user") as user, open("/proc/self/ns/net") as network:
             socket.send_fds(self._companion, [b"."], [user.fileno(), network.fileno()])
-        os.environ.update(_read_answer(self._companion).get("variables", {}))
+        os.environ.update(read_answer(self._companion, "the network").get("variables", {}))
         if self._domains:
             # A local name in the list means the person's own machine, which only the proxy can reach.
             bypass = ",".join(host for host in _LOCAL_HOSTS if host not in self._domains)
@@ -61,12 +60,12 @@ class NetworkNamespace:
 
         user, network = socket.recv_fds(launcher, 1, 2)[1]
         # This gives the right to join the network namespace, and is refused once there is a second thread.
-        call("setns", user, _NEW_USER)
-        forwarder = PortForwarder(lambda: call("setns", network, _NEW_NETWORK), self._ports)
+        call("setns", user, namespaces.USER)
+        forwarder = PortForwarder(lambda: call("setns", network, namespaces.NETWORK), self._ports)
         proxy = _Proxy(self._nono, self._domains, self._refused_file) if self._domains else None
         if proxy:
             forwarder.forward_outward(proxy.port)
-        _answer(launcher, variables=proxy.variables if proxy else {})
+        answer(launcher, variables=proxy.variables if proxy else {})
         _serve_until_exit(command, forwarder.serve, proxy)
 
 
@@ -78,12 +77,12 @@ def start_proxy(nono: Any, domains: list[str], refused_file: str) -> int:
 
     def serve(launcher: socket.socket, command: int) -> None:
         proxy = _Proxy(nono, domains, refused_file)
-        _answer(launcher, port=proxy.port, variables=proxy.variables)
+        answer(launcher, port=proxy.port, variables=proxy.variables)
         _serve_until_exit(command, time.sleep, proxy)
 
-    answer = _read_answer(_start_companion(serve))
-    os.environ.update(answer["variables"], NO_PROXY="", no_proxy="")  # Even loopback needs the proxy.
-    return int(answer["port"])
+    started = read_answer(start_companion(serve), "the network")
+    os.environ.update(started["variables"], NO_PROXY="", no_proxy="")  # Even loopback needs the proxy.
+    return int(started["port"])
 
 
 class _Proxy:
@@ -116,41 +115,3 @@ def _serve_until_exit(command: int, serve: Callable[[float], None], proxy: _Prox
             is_running = False
         if proxy:
             proxy.record_refusals()
-
-
-def _start_companion(serve: Callable[[socket.socket, int], None]) -> socket.socket:
-    """Run `serve` in a detached process, and return a socket that is connected to it.
-
-    `serve` is given the socket's other end, and the id of the calling process.
-    """
-    command, (ours, theirs) = os.getpid(), socket.socketpair()
-    if not (child := os.fork()):
-        try:
-            os.setsid()
-            if not os.fork():
-                ours.close()
-                os.chdir("/")
-                null = os.open(os.devnull, os.O_RDWR)
-                for fd in range(3):
-                    os.dup2(null, fd)
-                serve(theirs, command)
-        except Exception as error:  # nono raises several kinds of error, and the launcher reports any.
-            _answer(theirs, error=str(error))
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    theirs.close()
-    return ours
-
-
-def _answer(launcher: socket.socket, **fields: object) -> None:
-    with launcher:
-        launcher.sendall(json.dumps(fields).encode())
-
-
-def _read_answer(companion: socket.socket) -> dict[str, Any]:
-    with companion, companion.makefile() as stream:
-        answer: dict[str, Any] = json.loads(stream.read() or '{"error": "its process ended"}')
-    if "error" in answer:
-        raise OSError(f"the network did not start: {answer['error']}")
-    return answer

@@ -14,6 +14,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple, Protocol
 
 from graithd.process_groups import signal_group
+from graithd.workspaces.git.search_path import with_marked_last
 from protocol.errors import GraithError
 
 SILENCE_TIMEOUT = 600.0
@@ -159,6 +160,8 @@ class GitRunner:
     ) -> list[str]:
         """Run git with files as its standard input and output, and return the last lines of its errors."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
+        if "PATH" in env:
+            env["PATH"] = with_marked_last(env["PATH"])
         if not search:
             # Otherwise a checkout that has lost its `.git` would be taken for part of a repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)

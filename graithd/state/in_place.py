@@ -1,0 +1,104 @@
+"""The sandbox of an `--in-place` session, which can write the person's checkout but not what git obeys there.
+
+Its git folders are read-only, and `sandbox/kernel/git_broker.py` makes the writes that git needs. The obeyed
+files in the checkout itself are found before each launch, by `in_place_survey`.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.kernel.git_rules import SEQUENCE_NAMES, SEQUENCES, is_sandboxed_sequence
+from graithd.sandbox.level import can_supervise, namespace_shortfall
+from graithd.sandbox.obeyed_paths import settings_in
+from graithd.sandbox.policy import Bind, BrokeredGit, PathGrants, aliases_of, existing_paths
+from graithd.sandbox.protected_paths import ProtectedPaths, reaches_code
+from graithd.sandbox.settings import SandboxSettings
+from graithd.state.in_place_survey import CLI_FOLDERS, CheckoutSurvey, survey_checkout
+from graithd.state.records import Record
+from graithd.workspaces.git.git_dir import object_folders
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.workspace import Workspace
+from protocol.files import write_atomically
+from protocol.paths import Paths, tilde
+
+_SURVEY_FILE, _SEQUENCES_FOLDER = "in-place.json", "git-sequences"
+
+
+def obstacle(protected: ProtectedPaths, settings: SandboxSettings, workspace: Workspace) -> str | None:
+    """Return the reason why an in-place session cannot be sandboxed, as a clause, or None if it can.
+
+    None of the reasons is one that a sandboxed agent could bring about.
+    """
+    if workspace.kind != "in_place" or not workspace.repo:
+        return None
+    if shortfall := namespace_shortfall(settings):
+        return f"--in-place takes a full sandbox, and {shortfall.reason}"
+    if not can_supervise():
+        return "--in-place takes a seccomp supervisor, which this system does not allow"
+    for folder in map(os.path.realpath, (workspace.path, workspace.repo.git_dir)):
+        if secret := protected.exposed_by(folder):
+            return f"an agent in {tilde(folder)} could reach {tilde(secret.path)}"
+        if reaches_code(folder):
+            return f"an agent in {tilde(folder)} could change graith's own code"
+        if obeyed := settings_in(folder):
+            return f"an agent in {tilde(folder)} could change {tilde(obeyed)}, which programs outside obey"
+    return None
+
+
+async def prepare(git: GitRunner, workspace: Workspace, sandbox_folder: Path) -> None:
+    """Survey an in-place session's checkout for its next launch. Other sessions need nothing."""
+    if workspace.kind == "in_place":
+        survey = await survey_checkout(git, workspace)
+        (sandbox_folder / _SEQUENCES_FOLDER).mkdir(parents=True, exist_ok=True)
+        write_atomically(sandbox_folder / _SURVEY_FILE, msgspec.json.encode(survey), sync=False)
+
+
+def grants(protected: ProtectedPaths, workspace: Workspace, sandbox_folder: Path) -> PathGrants:
+    """Return what an in-place session's sandbox gets of the checkout, as `prepare` last found it."""
+    assert workspace.repo
+    if not (survey := _stored_survey(sandbox_folder)):
+        raise sandbox_error("this session's checkout has not been surveyed", "restart the session")
+    sequences, git_dir = os.path.realpath(sandbox_folder / _SEQUENCES_FOLDER), workspace.repo.git_dir
+    borrowed = [each for folder in survey.git_folders for each in object_folders(Path(folder.path))[1:]]
+    return PathGrants(
+        read=[os.path.realpath(git_dir), *protected.without_secrets([*borrowed, *map(Path, survey.hooks)])],
+        write=[os.path.realpath(workspace.path)],
+        read_only=existing_paths(survey.obeyed),
+        links=[*filter(os.path.islink, survey.links)],
+        binds=[Bind(sequences, SEQUENCES, writable=True)],
+        # From a linked worktree, a write to the main checkout must fail, and not land in the private home.
+        private={os.path.realpath(workspace.repo.path): ""},
+        aliases=aliases_of([git_dir, sandbox_folder / "read/hooks", *Path(git_dir, "hooks").glob("*")]),
+        git=BrokeredGit(survey.git_folders, survey.git, sequences),
+    )
+
+
+def clean_up(paths: Paths, record: Record, others: Iterable[Record]) -> None:
+    """Remove from the person's checkout what only a deleted in-place session's sandbox had a use for.
+
+    That is the link for an unfinished rebase, which would block the person's, and the empty folders that kept
+    the agent from making them. `others` are the sessions that are not deleted.
+    """
+    folder, workspace = paths.sandboxes / record.id, record.workspace
+    if not (survey := _stored_survey(folder)):
+        return
+    for link in (os.path.join(each.path, name) for each in survey.git_folders for name in SEQUENCE_NAMES):
+        if is_sandboxed_sequence(link) and (folder / _SEQUENCES_FOLDER / Path(link).readlink().name).exists():
+            os.unlink(link)
+    if not any(other.sandbox and other.workspace.path == workspace.path for other in others):
+        for path in survey.obeyed:
+            if os.path.basename(path) in CLI_FOLDERS.values():
+                with contextlib.suppress(OSError):  # The folder is the person's own, and has files.
+                    os.rmdir(path)
+
+
+def _stored_survey(sandbox_folder: Path) -> CheckoutSurvey | None:
+    try:
+        return msgspec.json.decode((sandbox_folder / _SURVEY_FILE).read_bytes(), type=CheckoutSurvey)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None

@@ -7,6 +7,7 @@ The file is run by its path and imports nothing of graith's but the package `ker
 every git status waits for it.
 """
 
+import errno
 import importlib.machinery
 import json
 import os
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from graithd.sandbox.kernel.supervisor import SyscallSupervisor
 
 SELF_TEST, SUPERVISOR_TEST = "--self-test", "--supervisor-test"
+NO_SUPERVISOR = 3
 TRUNCATE_ABI, NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 3, 4, 6, 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -99,13 +101,18 @@ def _self_test() -> None:
 
 
 def _supervisor_test() -> None:
-    """Exit with 0 if a supervisor could hold back a sandbox's system calls, and read their arguments."""
+    """Exit with 0 if a sandbox can have a supervisor, or with `NO_SUPERVISOR` if the system forbids one."""
     namespaces.enter(0)
-    os.close(seccomp.hold_back(files=False, unix_sockets=True))
-    if not os.fork():
-        os.close(os.open(f"/proc/{os.getppid()}/mem", os.O_RDONLY))
-        os._exit(0)
-    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    if os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    try:
+        os.open(f"/proc/{os.getppid()}/mem", os.O_RDONLY)
+        seccomp.hold_back(files=False, unix_sockets=True)
+    except OSError as error:
+        if error.errno in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EINVAL):
+            os._exit(NO_SUPERVISOR)
+        raise
+    os._exit(0)
 
 
 def _set_limits(spec: dict[str, Any]) -> None:

@@ -76,7 +76,10 @@ def namespace_shortfall(settings: SandboxSettings) -> Shortfall | None:
 def can_supervise() -> bool:
     """Whether a full sandbox can have the supervisor of `kernel/supervisor.py` on this machine."""
     argv = [sys.executable, "-I", "-S", launcher.__file__, launcher.SUPERVISOR_TEST]
-    return subprocess.run(argv, input=b"", capture_output=True).returncode == 0
+    code = subprocess.run(argv, input=b"", capture_output=True).returncode
+    if code not in (0, launcher.NO_SUPERVISOR):  # An agent could cause this, by using up the processes.
+        raise sandbox_error("the sandbox's self-test did not finish", "try again")
+    return code == 0
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.machine import SandboxObstacle, machine_obstacle
 from graithd.sandbox.self_test import self_test_failure
 from graithd.sandbox.settings import SandboxSettings
+from graithd.state import in_place
 from graithd.state.records import Record
 from graithd.state.services import Services
 from protocol.config.schema import Config
@@ -42,8 +43,7 @@ async def find_obstacle(
     if obstacle := machine_obstacle(settings, services.protected_paths):
         return obstacle
     await check_enforceable(settings, warn)
-    if record.workspace.kind == "in_place":
-        reason = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
+    if reason := in_place.obstacle(services.protected_paths, settings, record.workspace):
         return SandboxObstacle(reason, "leave out --in-place")
     # A backend's CLI takes long to start, and says for itself at the launch why it cannot run.
     if (is_needed and settings.command) or not (

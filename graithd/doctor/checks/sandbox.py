@@ -10,7 +10,7 @@ from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.kernel import seccomp
-from graithd.sandbox.level import level_of, namespace_shortfall
+from graithd.sandbox.level import can_supervise, level_of, namespace_shortfall
 from graithd.sandbox.machine import SandboxObstacle, machine_obstacle
 from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.sandbox.self_test import self_test_failure
@@ -94,8 +94,9 @@ def _check_level(settings: SandboxSettings, abi: int) -> Iterator[DoctorResult]:
         yield DoctorResult("warning", message, f"for a full sandbox, {shortfall.remedy}")
     if not shortfalls:
         yield DoctorResult("ok", "full: an agent sees only its granted paths and its own processes")
-    # Abstract sockets have no path. Only a network namespace or Landlock can keep them out of reach.
-    if not (no_namespaces or settings.block or settings.domains) and abi < launcher.SIGNAL_ABI:
+    # Abstract sockets have no path. Only Landlock, a network namespace or a supervisor can hide them.
+    is_open = not (no_namespaces or settings.block or settings.domains) and abi < launcher.SIGNAL_ABI
+    if is_open and not can_supervise():
         gap = f"this kernel (Landlock ABI {abi}) lets an agent reach abstract Unix sockets, such as X11's"
         yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, or upgrade to Linux 6.12")
 

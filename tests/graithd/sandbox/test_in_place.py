@@ -16,7 +16,7 @@ EVERYDAY = """
 echo 1 > a; git add a; git commit -qm one; echo 2 > a; git commit -qam two; git commit -q --amend -m second
 echo 3 > a; echo 4 > new; git stash -qu; git stash pop -q; git commit -qm third a; rm new
 git switch -qc side HEAD~2; echo b > b; git add b; git commit -qm side; git rebase -q -
-GIT_SEQUENCE_EDITOR='sed -i 2s/pick/squash/' GIT_EDITOR='sed -i s/^third/both/' git rebase -qi HEAD~2 >/dev/null
+GIT_SEQUENCE_EDITOR='sed -i 2s/pick/squash/' GIT_EDITOR='sed -i s/^third/both/' git rebase -i HEAD~2 >/tmp/out
 git switch -q -; git merge -q --no-ff -m merged side; git branch -m side old; git branch -qd old packed
 git revert --no-edit -n HEAD^2; git revert --abort; git tag v1; git reset -q --hard
 git fetch -q; git switch -q topic; git cherry-pick v1~3 v1~2 >/dev/null; git status --short

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from graithd.sandbox import embedded, launcher
+from graithd.sandbox.kernel import seccomp
 from graithd.sandbox.policy import Bind, SandboxPolicy, existing_paths
 from graithd.sandbox.protected_paths import CODE_PATHS
 from graithd.sandbox.settings import SandboxSettings
@@ -90,6 +91,41 @@ def test_only_the_grants_exist_and_the_mounts_cannot_be_undone(world, start, lan
         allowed = [f"cat {note}", "touch a; chmod 600 a", ": > /dev/null", "touch /dev/shm/a"]
         allowed += [f'test "$(readlink /proc/self/ns/ipc)" != "{os.readlink("/proc/self/ns/ipc")}"']
         assert possible(start, refused + allowed, read=[note.parent], landlock=landlock) == allowed
+
+
+def test_an_open_network_leaves_no_way_to_abstract_sockets_or_keyrings(world, start):
+    def syscall(name, arguments):
+        number = seccomp._NUMBERS[name][os.uname().machine == "aarch64"]
+        return python(f"import ctypes; assert ctypes.CDLL(None).syscall({number}, {arguments}) >= 0")
+
+    new = "import socket; new = lambda: socket.socket(socket.AF_UNIX)"
+    own = new + "; s = new(); s.bind({0}); s.listen(); new().connect({0})"
+    with socket.socket(socket.AF_UNIX) as abstract, socket.create_server(("127.0.0.1", 0)) as server:
+        abstract.bind(name := f"\0{world.root}")
+        abstract.listen()
+        refused = [python(f"{new}; new().connect({name!r})"), syscall("keyctl", "0, -1, 1")]
+        refused += ["unshare -Um --keep-caps sh -c 'nsenter --mount=/proc/$$/ns/mnt true'"]
+        allowed = [python(own.format(address)) for address in ("chr(0) + 'own'", "'own.sock'")]
+        allowed += [python(f"import socket; socket.create_connection({server.getsockname()})")]
+        allowed += ["unshare -U --map-current-user true"]  # A browser's own sandbox does this.
+        assert possible(start, refused + allowed, landlock=False) == allowed
+
+
+def test_a_file_that_is_replaced_from_outside_is_mounted_again(world, start):
+    # /etc/resolv.conf is often such a link, and a change of network replaces the file that it leads to.
+    servers, fixed = put(world.root / "run/resolv.conf", "old"), put(world.home / "work/fixed", "old")
+    (link := world.root / "resolv.conf").symlink_to(servers)
+    renewed = f"grep -q $text {link} && grep -q $text fixed && ! test -w fixed"
+    script = f"for text in old new newer; do until {renewed}; do sleep 0.05; done; echo $text; done"
+    with start(script, read=[servers], read_only=[str(fixed)], aliases=[*SYSTEM_PATHS, str(link)]) as reader:
+        try:
+            for before, after in ("old", "new"), ("new", "newer"):
+                assert reader.stdout.readline() == f"{before}\n"
+                for path in servers, fixed:
+                    put(world.root / "draft", after).replace(path)
+            assert reader.stdout.readline() == "newer\n"
+        finally:
+            reader.kill()
 
 
 def test_a_path_beneath_a_writable_one_can_be_read_only_or_replaced(world, start):

@@ -58,7 +58,6 @@ def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure)
     (world.home / ".bashrc").touch()
     (world.home / ".claude/settings.json").symlink_to("../dotfiles/claude.json")
     (world.home / "link").symlink_to(".ssh")
-    assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
     for settings, cause in REFUSALS.items():
         # The change applies without a reload.
         world.configure(f"{SANDBOX}{settings}\n{script_runner_config()}")

@@ -50,6 +50,9 @@ print(json.dumps(results))
 ALWAYS = {
     "fcntl.ioctl(terminal, termios.TIOCSTI, b'x')": errno.EPERM,
     "syscall('ioctl', terminal, termios.TIOCSTI | 1 << 32, b'x')": errno.EPERM,
+    "fcntl.ioctl(terminal, termios.TIOCSETD, bytes(4))": errno.EPERM,
+    "syscall('setns', -1, 0)": errno.EPERM,
+    "syscall('clone3', None, 0)": errno.ENOSYS,
     "socket.socket(socket.AF_VSOCK)": errno.EPERM,
     "syscall('io_uring_setup', 1, bytes(120))": errno.ENOSYS,
     "syscall('keyctl', 0, -1, 1)": errno.ENOSYS,
@@ -107,9 +110,9 @@ def test_the_filter_refuses_what_it_is_asked_to(tmp_path, monkeypatch, unix_sock
     assert json.loads(output) == expected
 
 
-def verdict(machine, abi, number, *args):
+def verdict(machine, abi, number, *args, strict=True):
     """Run the filter in an interpreter, for the ABIs that this machine cannot call with."""
-    code = seccomp.build_filter(machine, unix_sockets=True, other_processes=True)
+    code = seccomp.build_filter(machine, unix_sockets=strict, other_processes=strict)
     data = struct.pack("<II8x6Q", number, abi, *args, *[0] * (6 - len(args)))
     position = value = 0
     while True:
@@ -136,3 +139,13 @@ def test_other_abis_are_refused_and_arm64_has_its_own_numbers():
     assert verdict("aarch64", arm64, 198, socket.AF_UNIX) == errno.EPERM
     assert verdict("aarch64", arm64, 198, socket.AF_INET) == 0
     assert verdict("aarch64", arm64, 261, 7, 0, 1 << 32) == errno.EPERM  # The pointer's low half is zero.
+
+
+def test_a_full_sandbox_runs_32_bit_programs_without_sockets_keyrings_or_typing():
+    for machine, abi, socket_call, keyctl in (
+        ("x86_64", 0x40000003, 102, 288),
+        ("aarch64", 0x40000028, 281, 311),
+    ):
+        calls = [(3,), (54, 0, 0x5401), (54, 0, 0x5412), (socket_call,), (keyctl,)]
+        verdicts = [verdict(machine, abi, *call, strict=False) for call in calls]
+        assert verdicts == [0, 0, errno.EPERM, errno.ENOSYS, errno.ENOSYS]

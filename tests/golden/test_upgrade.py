@@ -35,9 +35,12 @@ class Installation:
 
     def upgrade(self):
         """Replace the installed code with this checkout's, under a version that no release has."""
+        # The folders are swapped whole, since the running release may write bytecode into them at any time.
         for name in PACKAGES:
-            shutil.rmtree(self.packages / name)
-            shutil.copytree(CHECKOUT / name, self.packages / name)
+            shutil.copytree(CHECKOUT / name, self.packages / f"{name}.new")
+        for name in PACKAGES:
+            (self.packages / name).rename(self.packages / f"{name}.old")
+            (self.packages / f"{name}.new").rename(self.packages / name)
         with (self.packages / "protocol/__init__.py").open("a") as file:
             file.write(f"__version__ = {NEW_VERSION!r}\n")
 

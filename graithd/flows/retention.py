@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from graithd.sessions.delete import purge
 from graithd.state.fleet import Fleet
+from graithd.state.sandbox_tools.caches import remove_unused_caches
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ async def run_retention(fleet: Fleet) -> None:
 async def remove_expired(fleet: Fleet) -> None:
     """Purge the deleted sessions, and remove the messages, whose retention has passed.
 
-    This also saves clock.json, and retries any failed save of the session records.
+    This also saves clock.json, retries any failed save of the session records, and removes the caches
+    that no sandbox has used for long.
     """
     config, clock = fleet.settings.config, fleet.clock
     fleet.messages.retention = config.messages
@@ -35,6 +37,8 @@ async def remove_expired(fleet: Fleet) -> None:
         await fleet.registry.flush()
     with _failure_logged():
         await fleet.messages.prune(clock.cutoff(config.messages.max_age))
+    with _failure_logged():
+        await remove_unused_caches(fleet.paths, fleet.registry.undeleted())
     for record in fleet.registry.deleted() if config.delete.retention else []:
         # An earlier purge can take long, and this session may have been restored and deleted again meanwhile.
         session = fleet.sessions.get(record.id)

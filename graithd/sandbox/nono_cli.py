@@ -14,11 +14,11 @@ import msgspec
 from graithd.sandbox.embedded import check_kernel
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.launcher import landlock_abi
-from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 from protocol.messages.sandbox import Verdict
 
-FEATURES = "ssh", "clipboard", "process-control", "shm"
+FEATURES = "ssh", "clipboard", "process-control", "shm", "mirror-logins", "git-logins"
 MIN_VERSION = 0, 74, 0
 
 _QUIET_VARIABLES = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
@@ -31,7 +31,6 @@ _EXCLUDED_GROUPS = (
 # Some agents have these point into the private home. nono would then read its own config from where the agent
 # can write, and would refuse to grant that home because its state is in there.
 _FOLDER_VARIABLES = "XDG_CONFIG_HOME", "XDG_STATE_HOME"
-_CS_DARWIN_USER_TEMP_DIR = 65537
 
 
 async def check(settings: SandboxSettings) -> None:
@@ -51,7 +50,7 @@ def profile(policy: SandboxPolicy, env: dict[str, str]) -> dict[str, Any]:
     """Return the nono profile that enforces a policy."""
     settings, filesystem = policy.settings, {}
     for folders, files, paths in (
-        ("allow", "allow_file", policy.write + _apple_temp_folder()),
+        ("allow", "allow_file", policy.write),
         ("read", "read_file", policy.read),
         ("unix_socket_dir", "unix_socket", policy.sockets),
     ):
@@ -100,12 +99,6 @@ async def ask_why(policy: SandboxPolicy, env: dict[str, str], folder: Path, ques
         return msgspec.json.decode(output, type=Verdict)
     except msgspec.DecodeError:
         raise sandbox_error(f"`nono why` gave no answer (it says {output[:200]!r})") from None
-
-
-def _apple_temp_folder() -> list[str]:
-    """Return the folder that `mktemp` and Apple's `git` and `make` use on macOS, whatever TMPDIR says."""
-    folder = os.confstr(_CS_DARWIN_USER_TEMP_DIR) if sys.platform == "darwin" else None
-    return existing_paths([folder] if folder else [])
 
 
 def _is_file(path: str) -> bool:

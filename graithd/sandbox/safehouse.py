@@ -15,7 +15,8 @@ from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
 from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.files import write_atomically
 
-_BUILT_IN_FEATURES = "pty", "shm"  # safehouse has no such features, and exits if it is given one.
+# safehouse has no such features, and exits if it is given one.
+_BUILT_IN_FEATURES = "pty", "shm", "mirror-logins", "git-logins"
 # safehouse lets a command read these, for the tools that it expects.
 _LOGINS = (
     ".config/gh",

@@ -33,9 +33,18 @@ _TOOLS_IN_HOME = (
     ".local/share/pipx",
     ".local/share/uv/python",
     ".local/share/uv/tools",
+    ".local/share/mise/installs",
     ".rustup",
-    ".terminfo",
+    ".volta/tools",
+    ".bun/install/global",
+    *(".tool-versions", ".python-version", ".node-version", ".nvmrc", ".ruby-version", ".asdfrc"),
+    *(".terminfo", ".inputrc", ".editorconfig", ".dircolors"),
 )
+_TOOL_VARIABLES = "PIPX_HOME", "RUSTUP_HOME"
+_OF_NVM = "nvm.sh", "nvm-exec", "alias", "versions"
+# One of these beside a `bin` folder marks Go, a JDK, conda or Maven, which need all that is beside it.
+_INSTALLATION_MARKS = "pkg/tool", "lib/jrt-fs.jar", "conda-meta", "bin/m2.conf"
+_CS_DARWIN_USER_TEMP_DIR = 65537
 _BESIDE_BIN = "lib", "lib64", "libexec", "include", "pyvenv.cfg"
 
 _ALLOWED_VARIABLES = """
@@ -63,6 +72,12 @@ def links_in(folder: Path) -> list[Path]:
         return []
 
 
+def apple_temp_folder() -> list[str]:
+    """Return the folder that `mktemp` and Apple's `git` and `make` use on macOS, whatever TMPDIR says."""
+    folder = os.confstr(_CS_DARWIN_USER_TEMP_DIR) if sys.platform == "darwin" else None
+    return [os.path.realpath(folder)] if folder else []
+
+
 def docker_socket(env: dict[str, str]) -> str:
     """Return the path of the socket that Docker's client uses, or "" if it uses the network."""
     scheme, _, path = (env.get("DOCKER_HOST") or "unix:///var/run/docker.sock").partition("://")
@@ -76,7 +91,8 @@ def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
     """
     home = Path.home()
     yield from (*map(Path, _PACKAGE_STORES), *(home / name for name in _TOOLS_IN_HOME))
-    yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))
+    yield from (Path(env[name]) for name in _TOOL_VARIABLES if env.get(name))
+    yield from (Path(env["NVM_DIR"], name) for name in _OF_NVM if env.get("NVM_DIR"))
     folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     links = [link for folder in folders if folder.is_relative_to(home) for link in links_in(folder)]
     yield from links
@@ -89,7 +105,15 @@ def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
         folders += packages[-1:] or [real.parent]
     for folder in folders:
         yield folder.parent if folder.name == "shims" else folder
+        if folder.name in ("bin", "condabin") and _is_installation(folder.parent):
+            yield from folder.parent.glob("[!.]*")  # conda can keep tokens in a hidden file.
         if folder.name == "bin":
             yield from (folder.with_name(name) for name in _BESIDE_BIN)
             if folder.parent not in (home, home / ".local"):
                 yield folder.with_name("share")
+
+
+def _is_installation(folder: Path) -> bool:
+    """Whether the folder holds one toolchain and nothing else."""
+    is_shared = Path.home().is_relative_to(folder) or folder == Path.home() / ".local"
+    return not is_shared and any(os.path.exists(folder / mark) for mark in _INSTALLATION_MARKS)

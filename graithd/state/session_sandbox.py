@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from graithd.sandbox.system_paths import (
     DEVICES,
     SYSTEM_PATHS,
     allowed_variables,
+    apple_temp_folder,
     docker_socket,
     tool_paths,
 )
@@ -28,15 +29,19 @@ from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.sandbox_checkout import CheckoutAccess
 from graithd.state.sandbox_home import PrivateHome
+from graithd.state.sandbox_tools.pushing import ssh_files
+from graithd.state.sandbox_tools.session_tools import SessionTools
 from graithd.state.tmp_folders import tmp_folder
-from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.runner import GitRunner
 from protocol.environment import TOKEN, TOKEN_FILE
+from protocol.messages import Notice
 from protocol.paths import Paths
 
-_CACHE_VARIABLES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
 _FEATURE_VARIABLES = {"ssh": "SSH_AUTH_SOCK", "docker": "DOCKER_HOST"}
 _BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
+# A variable with this prefix holds the value that another has inside the sandbox, and must not have outside.
+_INSIDE = "SANDBOXED_"
+_LOADER_PREFIXES = "LD_", "DYLD_"  # These could make the backend's own program load an agent's library.
 
 
 class SessionSandbox:
@@ -50,6 +55,9 @@ class SessionSandbox:
         self.private_home = PrivateHome(self.home, protected)
         self._checkout = CheckoutAccess(paths, protected, record.workspace)
         self._read_only_folder = self.folder / "read"
+        self._tools = SessionTools(
+            paths, protected, record, self.private_home.mounted, self._read_only_folder
+        )
         self._paths = paths
         self._protected = protected
         self._record = record
@@ -66,10 +74,15 @@ class SessionSandbox:
         if workspace.kind == "shared" and not made_by_graith:
             self._protected.check_grant(shared, "--share-worktree")
 
-    async def prepare(self, git: GitRunner) -> None:
-        """Write the git and ssh config that the sandbox gets in place of the user's and the system's."""
-        repo = self._record.workspace.repo
-        await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
+    async def prepare(self, git: GitRunner, notify: Callable[[Notice], None] | None = None) -> None:
+        """Write the settings of git, ssh and other tools that the sandbox gets in place of the user's.
+
+        `notify` is told, once for a repository, of the logins that are left out and how to grant them.
+        """
+        advice = await self._tools.prepare(git)
+        if notify and not self._record.parent_id:
+            for line in filter(self._tools.is_news, advice):
+                notify(Notice(line))
         await in_place.prepare(git, self._record.workspace, self.folder)
         if "ssh" in self.settings.features:
             copy_includes(self._read_only_folder / "ssh")
@@ -77,13 +90,18 @@ class SessionSandbox:
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
         """Return the variables for a sandboxed process: the allowed ones, and its own caches and TMPDIR."""
         features = [_FEATURE_VARIABLES[name] for name in self.settings.features if name in _FEATURE_VARIABLES]
-        kept = allowed_variables(env, ["PWD", *features, *self.settings.allow_env, *patterns])
-        kept = {name: value for name, value in kept.items() if not name.startswith(_BACKEND_PREFIXES)}
+        kept = self._tools.variables(env, self._has_namespaces)
+        kept |= allowed_variables(env, ["PWD", *features, *self.settings.allow_env, *patterns])
         kept = {
-            name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHE_VARIABLES
-        } | kept
+            _INSIDE + name if name.startswith(_LOADER_PREFIXES) else name: value
+            for name, value in kept.items()
+            if not name.startswith(_BACKEND_PREFIXES)
+        }
         kept["TMPDIR"] = str(tmp_folder(self._paths, self._record))
-        return kept | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
+        kept[f"{_INSIDE}PATH"] = self._tools.search_path(kept.get("PATH", os.defpath))
+        if not self._has_namespaces:
+            kept[f"{_INSIDE}HOME"] = str(self.private_home.mounted)
+        return kept
 
     def with_token_in_file(self, env: dict[str, str]) -> dict[str, str]:
         """Move the session's token from the variables to a file, if the backend is safehouse.
@@ -107,7 +125,7 @@ class SessionSandbox:
         sockets = [docker_socket(env)] if "docker" in settings.features else []
         if has_ssh := "ssh" in settings.features:
             sockets.append(env.get("SSH_AUTH_SOCK", ""))
-            own_read += (Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
+            own_read += ssh_files()
         bare = self._protected.without_secrets(map(Path, bare_repositories_of(settings.write)))
         shm = existing_paths(["/dev/shm"] if "shm" in settings.features else [])
         own = PathGrants(
@@ -123,7 +141,8 @@ class SessionSandbox:
             aliases=[*settings.aliases, *aliases_of([*own_read, paths.run, tmp, *sockets])],
         )
         checkout = self._checkout.for_agent(self._read_only_folder)
-        return base.with_grants(checkout, own, self.private_home.grants(home))._replace(
+        tools = self._tools.grants(env | _inside_values(env), base.namespaces)
+        return base.with_grants(checkout, own, tools, self.private_home.grants(home))._replace(
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)], first_port=self._record.port
         )
 
@@ -133,14 +152,15 @@ class SessionSandbox:
         The backend's own program is not confined, so it starts without any entry of PATH or another variable
         that leads into the worktree. Those entries are restored for the command.
         """
-        if policy.private:
+        inside = _inside_values(env)
+        if policy.private or inside:
             self.private_home.make_mounted()
+        if inside:
+            self._tools.populate_home(policy, env)
         argv, outer = backend_for(self.settings).command(policy, env, self.folder), self._outside_tree(env)
-        names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
-        if not names:
-            return argv
-        before, after = ([f"{name}={values[name]}" for name in names] for values in (outer, env))
-        return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
+        names = [n for n in env if outer[n] != env[n] and not n.startswith(("GRAITH_", "PWD", _INSIDE))]
+        before = {name: outer[name] for name in names}
+        return [*_setting(before), *argv, *_setting({name: env[name] for name in names} | inside)]
 
     def helper_policy(self, env: dict[str, str], read: list[str], write: list[str]) -> SandboxPolicy:
         """Return a minimal policy for a `git` or `cp` that graith runs on files that the agent can write."""
@@ -197,7 +217,12 @@ class SessionSandbox:
         ]
         named = [*SYSTEM_PATHS, *tools, own, sys.executable, __file__, self._record.workspace.path]
         return SandboxPolicy(
-            self.settings, read, existing_paths(DEVICES), [], self._has_namespaces, aliases=aliases_of(named)
+            self.settings,
+            read,
+            [*existing_paths(DEVICES), *apple_temp_folder()],
+            [],
+            self._has_namespaces,
+            aliases=aliases_of(named),
         )
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
@@ -207,3 +232,12 @@ class SessionSandbox:
             name: os.pathsep.join(entry for entry in value.split(os.pathsep) if tree not in entry)
             for name, value in env.items()
         }
+
+
+def _inside_values(env: dict[str, str]) -> dict[str, str]:
+    return {name.removeprefix(_INSIDE): value for name, value in env.items() if name.startswith(_INSIDE)}
+
+
+def _setting(values: dict[str, str]) -> list[str]:
+    """Return the argv prefix that sets variables for a command."""
+    return ["/usr/bin/env", *(f"{name}={value}" for name, value in values.items())] if values else []

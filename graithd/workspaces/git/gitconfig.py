@@ -10,6 +10,7 @@ from graithd.workspaces.git.visible_settings import for_sandbox
 from protocol.files import write_atomically
 
 GitSettings = list[tuple[str, str]]
+ScopedSettings = list[tuple[str, str, str]]
 
 # Includes are already flattened, and the other keys describe the files of one particular repository.
 _NOT_COPIED = re.compile(
@@ -26,17 +27,28 @@ async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool
     They are read in `folder`, which decides the conditional includes. Unless `secrets` is true, only what a
     sandbox may see is returned, and signing is turned off.
     """
+    settings = in_scopes(await read_scopes(git, folder), *scopes)
+    return settings if secrets else _visible(settings)
+
+
+async def read_scopes(git: GitRunner, folder: str) -> ScopedSettings:
+    """Return the git settings that are in force in `folder` and fit to copy, each with its scope."""
     fields = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
-        entry.partition("\n")
-        for each, entry in zip(fields[::2], fields[1::2], strict=False)
-        if each in scopes
+        (scope, *entry.partition("\n")) for scope, entry in zip(fields[::2], fields[1::2], strict=False)
     )
-    settings = [
-        (key, value if given else "true") for key, given, value in entries if not _NOT_COPIED.match(key)
+    return [
+        (scope, key, value if given else "true")
+        for scope, key, given, value in entries
+        if not _NOT_COPIED.match(key)
     ]
-    if secrets:
-        return settings
+
+
+def in_scopes(config: ScopedSettings, *scopes: str) -> GitSettings:
+    return [(key, value) for scope, key, value in config if scope in scopes]
+
+
+def _visible(settings: GitSettings) -> GitSettings:
     return [visible for key, value in settings if (visible := for_sandbox(key, value))] + _UNSIGNED
 
 
@@ -78,18 +90,15 @@ def render(settings: GitSettings) -> bytes:
     return os.fsencode("".join(lines))
 
 
-async def write_global(git: GitRunner, repo_path: str | None, folder: Path) -> None:
-    """Write a sandbox's global git config to `folder`.
+def write_global(env: dict[str, str], config: ScopedSettings, folder: Path) -> GitSettings:
+    """Write a sandbox's global git config to `folder`, and return its settings. `config` is the user's.
 
     The folder gets a file `config`, copies of the files that the config names, and a link `hooks` if the
     user's hooks are at an absolute path.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    settings = await read_settings(git, repo_path or str(folder), "global") if shutil.which("git") else []
-    defaults = Path(git.env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
-    in_force = dict(
-        await read_settings(git, repo_path, "system", "global", "local") if repo_path else settings
-    )
+    settings = _visible(in_scopes(config, "global"))
+    defaults = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+    in_force = dict(_visible(in_scopes(config, "system", "global", "local")))
     (folder / "hooks").unlink(missing_ok=True)
     if os.path.isabs(hooks := os.path.expanduser(in_force.get("core.hookspath", ""))):
         (folder / "hooks").symlink_to(hooks)
@@ -100,3 +109,11 @@ async def write_global(git: GitRunner, repo_path: str | None, folder: Path) -> N
         elif name != "template":
             settings.append((key, os.devnull))
     write_atomically(folder / "config", render(settings), sync=False, sole_writer=True)
+    return settings
+
+
+def named_paths(settings: GitSettings) -> list[str]:
+    """Return the certificates that git's settings name."""
+    return [
+        os.path.expanduser(value) for key, value in settings if key.endswith((".sslcainfo", ".sslcapath"))
+    ]

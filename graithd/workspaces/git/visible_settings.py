@@ -39,9 +39,19 @@ def for_sandbox(key: str, value: str) -> tuple[str, str] | None:
     if key.startswith("credential.") and not _PLAIN_HELPER.fullmatch(value):
         return None
     if key.endswith(".proxy"):
-        value = _LOGIN_IN_PROXY.sub(r"\1", value)
+        value = without_proxy_login(value)
     key, value = without_login(key), without_login(value)
-    return None if _SECRET_VALUE.search(f"{key}\n{value}") else (key, value)
+    return None if holds_secret(f"{key}\n{value}") else (key, value)
+
+
+def holds_secret(text: str) -> bool:
+    """Whether `text` has a token in it, or gives a command a secret in one of the usual ways."""
+    return bool(_SECRET_VALUE.search(text))
+
+
+def without_proxy_login(address: str) -> str:
+    """Remove the login from a proxy's address, which need not be a URL."""
+    return _LOGIN_IN_PROXY.sub(r"\1", address)
 
 
 def without_login(text: str) -> str:

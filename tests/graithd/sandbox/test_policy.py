@@ -221,7 +221,8 @@ def test_what_the_nono_cli_is_run_with(world, configure):
         "/usr/bin/env",
     ]
     # nono must not take its config or state from a folder that is meant for the agent.
-    assert launch["argv"][8:] == [f"XDG_CONFIG_HOME={world.env['XDG_CONFIG_HOME']}", "/bin/sh"]
+    assert launch["argv"][8] == f"XDG_CONFIG_HOME={world.env['XDG_CONFIG_HOME']}"
+    assert launch["env"]["HOME"] == str(world.home)
     assert "XDG_CONFIG_HOME" not in launch["env"]
     profile = json.loads(Path(launch["argv"][5]).read_text())
     jsonschema.validate(profile, SCHEMA)

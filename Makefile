@@ -9,13 +9,14 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 KERNEL_TESTS ?= launcher seccomp without_sockets network kernel
 LOCK := requirements-dev.txt
 LOWEST := .venv/lowest
+TOOL_TESTS := tests/graithd/sandbox/tools
 
 # Without cached bytecode, each of pytest's workers would compile all that it imports, in each suite.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install uninstall dist deb rpm formula apkbuild lock lint format bench picture
 .PHONY: test test-sandbox test-tmux test-hosts test-repositories agents test-agents test-wheel test-install test-packages
-.PHONY: test-lowest test-kernel
+.PHONY: test-lowest test-kernel test-tools
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -75,6 +76,15 @@ test-hosts: .venv/installed-dev
 
 test-repositories: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/graithd
+
+# The tests serve these wheels from a mirror on loopback, and install them in a sandbox.
+.venv/tool-wheels: $(TOOL_TESTS)/requirements.txt .venv/installed-dev
+	rm -rf $@ $@.new
+	$(BIN)/python -m pip download --quiet --only-binary :all: --dest $@.new --requirement $<
+	mv $@.new $@
+
+test-tools: .venv/tool-wheels
+	$(BIN)/pytest --numprocesses $(JOBS) -rs -m tools $(TOOL_TESTS)
 
 agents:
 	$(PYTHON) -m tests.graithd.agents.real_clis.clis $(AGENTS)

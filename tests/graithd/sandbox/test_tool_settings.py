@@ -1,0 +1,196 @@
+"""What a sandbox gets of the person's tools' settings. The folder `tools` has the tests with real tools."""
+
+import asyncio
+import os
+import sys
+import time
+import tomllib
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graithd.sandbox import system_paths
+from graithd.sandbox.settings import SandboxSettings
+from graithd.state.sandbox_tools import caches, config_formats, variables
+from graithd.state.sandbox_tools.login_filter import LoginFilter
+from graithd.state.sandbox_tools.mirrors import Mirrors
+from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
+from tests.support.waiting import until
+
+FILES = {
+    ".config/pip/pip.conf": """
+[global]
+# index-url = https://old:SECRET@old.example
+extra-index-url =
+    https://open.example/simple
+    https://me:SECRET@corp.example/simple
+proxy = me:SECRET@proxy.example:80
+""",
+    ".config/uv/uv.toml": '[[index]]\nurl = "https://SECRET@corp.example/simple" # SECRET\n',
+    ".npmrc": """
+@keycloak:registry = "https://corp.example/npm/" ; SECRET
+//corp.example/npm/:_authToken=SECRET
+//corp.example/npm/:_password = "SECRET"
+_auth=SECRET
+""",
+    ".yarnrc": 'registry "https://corp.example"\n"//corp.example/:_authToken" "SECRET"\n',
+    ".yarnrc.yml": "npmScopes:\n  auth:\n    npmRegistryServer: https://corp.example\n    npmAuthIdent: a:SECRET\n",
+    ".bunfig.toml": '[install]\nregistry = { url = "https://corp.example", token = "SECRET" }\n',
+    ".cargo/config.toml": """
+registries.auth = { index = "sparse+https://corp.example/?key=SECRET", token = "SECRET" }
+env.API_KEY = { value = "SECRET", force = true }
+""",
+    ".config/go/env": "GOPROXY=https://me:SECRET@corp.example,direct\nGOPRIVATE=a.example\n",
+    ".m2/settings.xml": """<?xml version="1.0" encoding="UTF-8"?>
+<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0"><!-- SECRET -->
+<servers><server><id>a</id><password>SECRET</password>
+<configuration><httpHeaders><property><value>SECRET</value></property></httpHeaders></configuration>
+</server></servers>
+<mirrors><mirror><id>a</id><url>https://corp.example/maven</url></mirror></mirrors></settings>
+""",
+}
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def read(home):
+    def read(files, env=None, **settings):
+        for name, text in files.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_bytes(text.encode())
+        return Mirrors(env or {}, SandboxSettings(backend="nono", **settings), home / "sandbox")
+
+    return read
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_mirror_is_kept_and_its_login_takes_a_grant(read, name):
+    found = read({name: FILES[name]})
+    assert "corp.example" in found.files[name]
+    assert "SECRET" not in f"{found.files} {found.variables}"
+    assert found.withheld == [f"~/{name}"]
+    assert read({name: "\ufeff" + FILES[name].replace("\n", "\r\n") + "\r\n"}).files == found.files
+    granted = read({}, features=["mirror-logins"])
+    assert "SECRET" in granted.files[name]
+    assert not granted.withheld and not granted.variables
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(("conf", "toml", "yml", "xml"))])
+def test_a_broken_file_leaks_nothing_and_is_not_taken_for_an_empty_one(read, name):
+    found = read({name: f"SECRET: [\n{FILES[name]}"})
+    assert found.unreadable == [f"~/{name}"]
+    assert found.files == {name: f"graith could not parse ~/{name}\n"}
+
+
+def test_no_public_index_is_left_beside_a_private_one_that_lacks_its_login(read):
+    found, private = read(FILES), "https://corp.example/simple"
+    assert found.variables == dict.fromkeys(
+        ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"], private
+    )
+    assert "GOPROXY=https://corp.example\n" in found.files[".config/go/env"]
+
+
+def test_a_variable_that_is_allowed_gives_its_login_alone(read):
+    files = {".npmrc": "//a/:_authToken=${A_TOKEN}\n//b/:_authToken=${B_TOKEN}\n"}
+    env = {"PIP_INDEX_URL": "https://me:SECRET@corp.example", "UV_INDEX": "a=https://a.example"}
+    found = read(files, env | {"UV_INDEX_A_PASSWORD": "SECRET"}, allow_env=["A_*", "PIP_INDEX_URL"])
+    assert found.files[".npmrc"] == "//a/:_authToken=${A_TOKEN}\n"
+    assert found.withheld == ["~/.npmrc", "UV_INDEX_A_PASSWORD"]
+    assert found.variables == {"UV_DEFAULT_INDEX": "https://a.example"}
+
+
+def test_a_file_that_a_variable_names_is_copied_without_the_persons_folders(read, home):
+    text = 'cache-dir = "/mine"\nno-cache = false\nfind-links = ["~/my wheels"]\n'
+    found = read({"other.toml": text}, {"UV_CONFIG_FILE": str(home / "other.toml")})
+    copy = found.files[os.path.relpath(found.variables["UV_CONFIG_FILE"], home / "sandbox")]
+    assert tomllib.loads(copy) == {"no-cache": False, "find-links": ["~/my wheels"]}
+    assert str(home / "my wheels") in found.paths
+    assert not found.withheld
+
+
+@given(st.text(min_size=1), st.sampled_from(["{}", "https://a.example {}", "https://a.example,{}|direct"]))
+def test_no_password_in_a_url_is_kept(password, form):
+    value = form.format(f"https://me:{quote(password, safe='')}@corp.example/simple")
+    assert LoginFilter(False).visible("index-url", value) == form.format("https://corp.example/simple")
+
+
+@given(st.text(st.sampled_from("ab=:/@[]{}$\"'#;<>-. \n\0")))
+def test_any_text_is_filtered_or_refused(text):
+    for name in "ini", "lines", "toml", "yaml", "xml", "cargo_credentials":
+        try:
+            assert "SECRET" not in getattr(config_formats, f"filter_{name}")(
+                f"# SECRET\n{text}", LoginFilter(False)
+            )
+        except ValueError:
+            assert name != "lines"
+
+
+def test_everyday_variables_are_passed_unless_they_hold_a_secret():
+    kept = {"CFLAGS": "-O2", "NODE_OPTIONS": "--max-old-space-size=4096", "PYTHONPATH": "/a", "CI": "true"}
+    secret = {"MAVEN_OPTS": "-Dpassword=x", "ASDF_GITHUB_TOKEN": "x", "DATABASE_URL": "x"}
+    assert variables.everyday_variables(kept | secret) == kept
+
+
+def test_version_managers_and_toolchains_are_granted_whole(home):
+    needed = [".asdf/installs", ".nvm/nvm.sh", ".tool-versions", "conda/ssl", "jdk/conf", "go/src"]
+    for name in *needed, "conda/conda-meta", "conda/.condarc", "jdk/lib/jrt-fs.jar", "go/pkg/tool", "a/notes":
+        (home / name).mkdir(parents=True)
+    path = ":".join(
+        str(home / name) for name in (".asdf/shims", "conda/condabin", "jdk/bin", "go/bin", "a/bin")
+    )
+    granted = [*system_paths.tool_paths({"PATH": path, "NVM_DIR": str(home / ".nvm")})]
+    asked = [*needed, "conda/.condarc", "a/notes"]
+    assert [name for name in asked if any(map((home / name).is_relative_to, granted))] == needed
+
+
+def test_apples_temporary_folder_is_granted_on_macos(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(os, "confstr", {65537: f"{tmp_path}/"}.get)
+    assert system_paths.apple_temp_folder() == [str(tmp_path.resolve())]
+
+
+def test_nothing_is_written_through_an_agents_link(tmp_path):
+    for name in "home", "outside":
+        (tmp_path / name).mkdir()
+    (tmp_path / "home/folder").symlink_to(tmp_path / "outside")
+    (tmp_path / "home/file").symlink_to(tmp_path / "outside/file")
+    (source := tmp_path / "source").write_text("text")
+    os.utime(source, (time.time() + 60,) * 2)
+    home = UntrustedFolder(tmp_path / "home")
+    for name in "file", "folder/file":
+        home.update(name, source)
+    home.link("folder/link", source)
+    home.make_folder("folder/inner")
+    assert not [*(tmp_path / "outside").iterdir()]
+    assert (tmp_path / "home/file").read_text() == "text"
+
+
+@pytest.mark.nono
+def test_who_shares_a_cache_and_when_it_goes(world, configure, box):
+    (world.home / "secret").mkdir()
+    (world.home / "data-set").mkdir()
+    world.env["PYTHONPATH"] = str(world.home / "data-set/link")
+    (world.home / "data-set/link").symlink_to(world.home / "secret")
+    (world.home / "secret/file").touch()
+    where = 'dirname "$XDG_CACHE_HOME"'
+    narrow = box("narrow").does(where)
+    configure('write_dirs = ["~/data-set"]')
+    wide = box("wide")
+    assert not wide.can([f"touch {narrow}/a && test -e {narrow}/.cargo", f"cat {world.home}/secret/file"])
+    assert wide.does(where) != narrow
+
+    asyncio.run(caches.remove_unused_caches(world.paths, []))
+    assert os.path.exists(narrow)
+    world.gr("delete", "narrow")
+    for folder in narrow, wide.does(where):
+        os.utime(folder, (0, 0))
+    world.gr("daemon", "restart")
+    until(lambda: not os.path.exists(narrow))
+    assert os.path.exists(wide.does(where))

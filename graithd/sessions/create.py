@@ -129,7 +129,7 @@ async def open_session(
                     await fleet.add(session, record)
             try:
                 session.keep_environment(request.environment)
-                await creation.run(_populate(session, make_files))
+                await creation.run(_populate(session, make_files, notify))
                 await _drop_missing_subfolder(session, notify)
                 if record.sandbox:
                     seed_sandbox_home(session)
@@ -155,9 +155,9 @@ async def open_session(
             notify(Notice(run.failure))
 
 
-async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[None]]) -> None:
+async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[None]], notify: Notify) -> None:
     if session.record.sandbox:
-        await session.sandbox.prepare(session.git())
+        await session.sandbox.prepare(session.git(), notify)
     await make_files()
 
 

@@ -78,7 +78,7 @@ async def _relaunch(
     await end_agents([session])
     if record.sandbox:
         await SessionContext(session.services, record).sandbox.prepare(
-            session_git(record.id, environment.decoded())
+            session_git(record.id, environment.decoded()), notify
         )
     if not record.port:
         with session.services.ports.reserve() as port:

@@ -156,7 +156,7 @@ class SessionSandbox:
         if policy.private or inside:
             self.private_home.make_mounted()
         if inside:
-            self._tools.populate_home(policy, env)
+            self._tools.populate(policy, env)
         argv, outer = backend_for(self.settings).command(policy, env, self.folder), self._outside_tree(env)
         names = [n for n in env if outer[n] != env[n] and not n.startswith(("GRAITH_", "PWD", _INSIDE))]
         before = {name: outer[name] for name in names}

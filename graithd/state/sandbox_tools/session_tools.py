@@ -14,6 +14,7 @@ from graithd.sandbox.policy import PathGrants, SandboxPolicy, aliases_of
 from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.state.records import Record
 from graithd.state.sandbox_tools import caches, mirrors, variables
+from graithd.state.sandbox_tools.git_hooks import link_hooks
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.pushing import PushAccess, grant_command
 from graithd.state.sandbox_tools.shell_files import shell_files
@@ -152,8 +153,8 @@ class SessionTools:
             aliases=aliases_of(read),
         )
 
-    def populate_home(self, policy: SandboxPolicy, env: dict[str, str]) -> None:
-        """Bring the sandbox's home up to date with what `prepare` copied, before a command runs in it."""
+    def populate(self, policy: SandboxPolicy, env: dict[str, str]) -> None:
+        """Bring the sandbox's home and git hooks up to date, before a command runs in it."""
         home, above = UntrustedFolder(self._home), UntrustedFolder(self._home.parent)
         if self._has_shared_cache:
             self.cache.mkdir(0o700, parents=True, exist_ok=True)
@@ -166,6 +167,9 @@ class SessionTools:
         if (config := Path(env.get("XDG_CONFIG_HOME", ""))).parent == above.path:
             for name in mirrors.CONFIG_FOLDERS:
                 above.link(f"{config.name}/{name}", self._home / ".config" / name)
+        workspace = self._record.workspace
+        if workspace.repo and workspace.private_git_dir and workspace.is_managed:
+            link_hooks(Path(workspace.repo.git_dir), workspace.private_git_dir)
         if not policy.namespaces:
             self._link_grants(home, policy)
 

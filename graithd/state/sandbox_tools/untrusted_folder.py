@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class UntrustedFolder:
@@ -31,7 +32,7 @@ class UntrustedFolder:
                 os.rmdir(base, dir_fd=folder)
             os.symlink(target, base, dir_fd=folder)
 
-    def update(self, name: str, source: Path) -> None:
+    def update(self, name: str, source: Path, mode: int = 0o600) -> None:
         """Copy `source` to `name`, unless that was changed later. An empty source removes it instead."""
         with contextlib.suppress(OSError), self._parent_of(name) as (folder, base):
             with contextlib.suppress(FileNotFoundError):
@@ -39,9 +40,7 @@ class UntrustedFolder:
                     return
                 os.unlink(base, dir_fd=folder)
             if content := source.read_bytes():
-                with open(
-                    os.open(base, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb"
-                ) as file:
+                with open(os.open(base, _NEW_FILE, mode, dir_fd=folder), "wb") as file:
                     file.write(content)
 
     @contextlib.contextmanager

@@ -58,9 +58,7 @@ class Clone:
         if commit:  # A partial clone may lack the commit's files, and the confined checkout has no network.
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
         report("Cloning")
-        clone = await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
-        if not await own.git.with_hooks().query(own.cwd, "config", "core.hooksPath"):
-            await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
+        await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write the files of `commit` into the clone, and return warnings.

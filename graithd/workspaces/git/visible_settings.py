@@ -28,7 +28,7 @@ _LOGIN_IN_URL = re.compile(
     r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=https://)|(?<=http://)|(?<=ftps://)|(?<=ftp://))[^/\s]*@",
     re.IGNORECASE,
 )
-_QUERY_IN_URL = re.compile(r"^(https?://[^\s?]*)\?\S*$", re.IGNORECASE)
+_QUERY_IN_URL = re.compile(r"^((?:\w+\+)?https?://[^\s?]*)\?\S*$", re.IGNORECASE)
 _LOGIN_IN_PROXY = re.compile(r"^(\w+://)?.*@")
 
 

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.nono, pytest.mark.skipif(sys.platform != "linux", reas
 
 
 def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, configure, box):
-    note, profile = put(world.root / "disk/docs/note"), put(world.home / ".profile")
+    note, profile = put(world.root / "disk/docs/note"), put(world.home / ".zshenv")
     single = put(world.home / "single", "old")
     (world.home / "docs").symlink_to("../disk/docs")
     configure('read_dirs = ["~/docs", "~/single"]\nmemory_limit_mb = 500')
@@ -25,13 +25,13 @@ def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, 
     world.gr("daemon", "restart")
     refused = [
         f"chmod 666 {note}",
-        "test -e ~/.profile",
+        "test -e ~/.zshenv",
         python("bytearray(600 << 20)"),
         "ulimit -d unlimited",
     ]
     allowed = [
         "cat ~/docs/note",
-        "echo own > ~/.profile",
+        "echo own > ~/.zshenv",
         "echo own > /tmp/own",
         "grep old ~/single",
         "gr list",
@@ -40,7 +40,7 @@ def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, 
     assert mine.can(refused + allowed) == allowed
     assert profile.read_text() == "dummy" and (mine.tmp / "own").exists()
     world.gr("restart", "box")
-    mine.does("grep own ~/.profile /tmp/own; grep new ~/single; setsid env -i sleep 987 &")
+    mine.does("grep own ~/.zshenv /tmp/own; grep new ~/single; setsid env -i sleep 987 &")
     sleeper = until(lambda: [p for p in processes_inside(world) if p.cmdline() == ["sleep", "987"]])[0]
     world.gr("stop", "box")
     assert not is_alive(sleeper)

@@ -36,7 +36,7 @@ proxy = me:SECRET@proxy.example:80
 _auth=SECRET
 """,
     ".yarnrc": 'registry "https://corp.example"\n"//corp.example/:_authToken" "SECRET"\n',
-    ".yarnrc.yml": "npmScopes:\n  auth:\n    npmRegistryServer: https://corp.example\n    npmAuthIdent: a:SECRET\n",
+    ".yarnrc.yml": "npmScopes:\n auth:\n  npmRegistryServer: https://corp.example\n  npmAuthIdent: SECRET",
     ".bunfig.toml": '[install]\nregistry = { url = "https://corp.example", token = "SECRET" }\n',
     ".cargo/config.toml": """
 registries.auth = { index = "sparse+https://corp.example/?key=SECRET", token = "SECRET" }

@@ -75,7 +75,7 @@ test-hosts: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m hosts
 
 test-repositories: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/graithd
+	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/graithd tests/gr/agent
 
 # The tests serve these wheels from a mirror on loopback, and install them in a sandbox.
 .venv/tool-wheels: $(TOOL_TESTS)/requirements.txt .venv/installed-dev

@@ -85,10 +85,14 @@ class PushAccess:
         store.unlink(missing_ok=True)
         settings, tell = GitSettings(), f"echo {shlex.quote('graith: ' + self.advice(session))} >&2"
         if self._ssh_urls and "ssh" not in self._settings.features:
-            ssh = f'f() {{ ssh "$@"; s=$?; [ $s != {_SSH_FAILED} ] || {tell}; return $s; }}; f'
+            ssh = (
+                f'f() {{ ssh -o BatchMode=yes "$@"; s=$?; [ $s != {_SSH_FAILED} ] || {tell}; return $s; }}; f'
+            )
             settings += [("core.sshcommand", ssh), ("ssh.variant", "ssh")]
         if self._http_urls and FEATURE not in self._settings.features:
-            settings.append(("credential.helper", f'!f() {{ [ "$1" != get ] || {tell}; }}; f'))
+            # Git would then ask on the agent's terminal. With `allow_env`, a later helper may log in.
+            stop = "" if self._settings.allow_env else " && echo quit=1"
+            settings.append(("credential.helper", f'!f() {{ [ "$1" = get ] && {tell}{stop}; }}; f'))
         elif self._http_urls:
             logins = await asyncio.gather(*map(self._login_for, self._http_urls))
             write_atomically(store, os.fsencode("".join(logins)), sync=False, sole_writer=True)

@@ -172,6 +172,8 @@ class SessionTools:
             link_hooks(Path(workspace.repo.git_dir), workspace.private_git_dir)
         if not policy.namespaces:
             self._link_grants(home, policy)
+            # Without a token, `gr` would otherwise start a second daemon there, and show an empty fleet.
+            home.make_folder(".local/share/graith", 0o500)
 
     def _link_grants(self, home: UntrustedFolder, policy: SandboxPolicy) -> None:
         """Link each granted path in the person's home into the sandbox's, where no mount can put it."""

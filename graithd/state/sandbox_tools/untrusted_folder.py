@@ -15,9 +15,9 @@ class UntrustedFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def make_folder(self, name: str) -> None:
-        with contextlib.suppress(OSError), self._parent_of(f"{name}/."):
-            pass
+    def make_folder(self, name: str, mode: int = 0o700) -> None:
+        with contextlib.suppress(OSError), self._parent_of(name) as (folder, base):
+            os.mkdir(base, mode, dir_fd=folder)
 
     def link(self, name: str, target: str | Path) -> None:
         """Make `name` a symlink to `target`, in place of another link or of an empty folder."""

@@ -57,7 +57,7 @@ def pypi(world, mirror, write):
     write("config/pip/pip.conf", f"[global]\nindex-url = {mirror.url}/pypi\ncert = {certificate}\n")
     write("config/uv/uv.toml", f'[[index]]\nurl = "{mirror.url}/pypi"\ndefault = true\n')
     world.env["SSL_CERT_FILE"] = str(write("certs/all.pem", mirror.certificate))
-    world.env |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_PYTHON": sys.executable}
+    world.env["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.tools, pytest.mark.nono]
 
 def check_push(world, follow_advice, remote, secret):
     told = world.run("new", "box", "--agent", "box", "--background").stderr
-    box, push = SandboxedSession(world, "box"), "GIT_TERMINAL_PROMPT=0 git push origin HEAD:refs/heads/work"
+    box, push = SandboxedSession(world, "box"), "git push origin HEAD:refs/heads/work"
     code, output = box.run(push)
     assert code and told.partition("A sandbox")[2].splitlines()[0] in output
     assert not box.can([f"cat {secret}"])

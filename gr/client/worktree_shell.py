@@ -13,6 +13,7 @@ from gr.client.connector import Connector, without_host
 from protocol.errors import GraithError
 from protocol.messages.sandbox import GetShell, ShellCommand
 from protocol.messages.sessions import Environment, Session
+from protocol.sandbox_filter import SandboxSplitter
 
 
 def run_shell(connector: Connector, session: Session) -> int:
@@ -35,18 +36,19 @@ def run_shell(connector: Connector, session: Session) -> int:
         code = subprocess.call(command.argv, cwd=session.worktree_path, env=command.variables)
     finally:
         signal.signal(signal.SIGINT, previous)
-    return 128 - code if code < 0 else code
+    return _exit_code(code)
 
 
 def _run_on_own_terminal(command: ShellCommand, cwd: str) -> int:
     """Run a sandboxed shell on a new pseudo-terminal, and relay its input and output.
 
     On the person's own terminal, a program that the agent planted, in a git hook for example, could outlive
-    the shell and read their keys.
+    the shell and read their keys. The output is filtered as an attached agent's is.
     """
     if not os.isatty(0):
-        return subprocess.call(command.argv, cwd=cwd, env=command.variables, start_new_session=True)
+        return _run_on_pipes(command, cwd)
     master, slave = pty.openpty()
+    splitter = SandboxSplitter()
 
     def resize(*_: object) -> None:
         termios.tcsetwinsize(master, termios.tcgetwinsize(0))
@@ -66,6 +68,35 @@ def _run_on_own_terminal(command: ShellCommand, cwd: str) -> int:
                 for source in ready:
                     if not (data := os.read(source, 1024)):
                         raise BrokenPipeError
-                    os.write(1 if source == master else master, data)
-    code = shell.wait()
+                    if source == master:
+                        _write_all(1, splitter.feed(data))
+                    else:
+                        _write_all(master, data)
+    return _exit_code(shell.wait())
+
+
+def _run_on_pipes(command: ShellCommand, cwd: str) -> int:
+    """Run a sandboxed shell whose input is no terminal. Output that goes to a terminal is filtered."""
+    stdout, stderr = (subprocess.PIPE if os.isatty(fd) else None for fd in (1, 2))
+    with subprocess.Popen(
+        command.argv, cwd=cwd, env=command.variables, stdout=stdout, stderr=stderr, start_new_session=True
+    ) as shell:
+        pipes = {
+            pipe: (fd, SandboxSplitter()) for fd, pipe in enumerate((shell.stdout, shell.stderr), 1) if pipe
+        }
+        while pipes and ((ready := select.select([*pipes], [], [], 0.2)[0]) or shell.poll() is None):
+            for pipe in ready:
+                fd, splitter = pipes[pipe]
+                _write_all(fd, splitter.feed(data := os.read(pipe.fileno(), 1 << 16)))
+                if not data:
+                    del pipes[pipe]
+    return _exit_code(shell.returncode)
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def _exit_code(code: int) -> int:
     return 128 - code if code < 0 else code

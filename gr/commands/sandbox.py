@@ -24,7 +24,7 @@ from protocol.messages.daemon import ReloadConfig
 from protocol.messages.sandbox import AskSandbox, FileOperation, GetProfile, SandboxSubject
 from protocol.messages.sessions import Environment
 from protocol.paths import current_directory, tilde
-from protocol.text import counted
+from protocol.text import counted, inert_line
 
 _HINTS = {
     "not_sandboxed": "the config gives this agent no sandbox",
@@ -183,7 +183,7 @@ def revoke(
 @click.option("--session", type=SESSION, metavar="NAME", help="List only what applies to this session.")
 @pass_client
 def list_allowances(client: Client, session: str | None) -> CommandOutput:
-    """List what has been allowed, and the hosts that were refused."""
+    """List what has been allowed, the hosts that were refused, and files saved in a sandbox."""
     found = client.request(wire.ListAllowances(session))
     width = max((len(tilde(each.target)) for each in found.allowed), default=0)
     lines = [f"{each.kind:5}  {tilde(each.target):{width}}  {_place(each)}" for each in found.allowed]
@@ -195,6 +195,11 @@ def list_allowances(client: Client, session: str | None) -> CommandOutput:
         lines.append(
             f"{each.host}, port {each.port}: {each.session}, {counted(each.times, 'time')}, last {age} ago"
         )
+    if found.saved_files:
+        lines += ["", "Saved in a sandbox's own ~ or /tmp:"]
+    lines += (
+        inert_line(f"{each.inside}: {each.session}, at {tilde(each.path)}") for each in found.saved_files
+    )
     return CommandOutput(found, "\n".join(lines))
 
 

@@ -18,6 +18,7 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.state.repo_allowances import read_repo_allowances, write_repo_allowances
+from graithd.state.sandbox_files import saved_files
 from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.config.document import dotted
@@ -93,14 +94,17 @@ def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
     for path, allowances in read_repo_allowances(fleet.paths).items():
         if not only or _is_in(only, path):
             allowed += _scoped(allowances, "repo", path)
-    refused = []
+    refused, saved = [], list[wire.SandboxFile]()
     for record in [only] if only else _sandboxed(fleet):
         allowed += _scoped(record.allowances, "session", record.name)
+        saved += (
+            wire.SandboxFile(record.name, x.inside, str(x.path)) for x in saved_files(fleet.paths, record)
+        )
         for each in refused_hosts.read_refused(fleet.paths.sandboxes / record.id / refused_hosts.FILE_NAME):
             if record.sandbox and explain_host(record.sandbox, each.host).status == "denied":
                 at = datetime.fromtimestamp(each.last_at, UTC)
                 refused.append(wire.HostRefusal(record.name, each.host, each.port, each.times, at))
-    return wire.Allowances(allowed, refused)
+    return wire.Allowances(allowed, refused, saved)
 
 
 async def apply(fleet: Fleet, request: wire.ApplyAllowances, notify: Notify) -> wire.AppliedAllowances:

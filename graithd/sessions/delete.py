@@ -1,5 +1,6 @@
 """Moves a session to the trash, brings it back or removes it for good: `gr delete`, `restore` and `purge`."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -11,7 +12,7 @@ from graithd.sessions.restack import move_dependents
 from graithd.sessions.return_unread import return_unread
 from graithd.sessions.setup import end_setup, tear_down
 from graithd.sessions.stop import cancel_creation, end_agents
-from graithd.state import in_place
+from graithd.state import in_place, sandbox_files
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
@@ -87,6 +88,9 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
         async with session.repo_lock:
             with _warn_on_failure(warn, f"your repository lists {record.name}'s branch until it is purged"):
                 await trash.withdraw()
+        with _warn_on_failure(warn, f"what {record.name} saved in its /tmp could not all be kept"):
+            for text in await asyncio.to_thread(sandbox_files.keep_at_delete, fleet.paths, record):
+                warn(Notice(text, "info"))
         await session.observe(unfinished=None, deleted_at=now(), interrupted=False, asleep=False)
         if record.workspace.moved_from and record.workspace.is_managed:
             warn(
@@ -169,6 +173,9 @@ async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None
         # room.
         await session.observe(unfinished="purge")
         await trash.destroy()
+        with _warn_on_failure(notify or _log, f"what {record.name} saved in its ~ could not all be kept"):
+            for text in await asyncio.to_thread(sandbox_files.keep_at_purge, fleet.paths, record):
+                (notify or _log)(Notice(text, "info"))
         await return_unread(session)
         await fleet.messages.forget(record.id, inbox_of(record.id))
         await fleet.remove(session)

@@ -20,11 +20,11 @@ from graithd.state.services import Services
 from graithd.state.session_context import SessionContext
 from graithd.state.session_input import SessionInput
 from graithd.terminal.console import Console
-from graithd.terminal.sandbox_filter import SandboxSplitter
-from graithd.terminal.splitter import Splitter
 from graithd.terminal.viewers import Viewer
 from graithd.timer import Timer
 from protocol.errors import GraithError
+from protocol.sandbox_filter import SandboxSplitter
+from protocol.splitter import Splitter
 
 
 @dataclass

@@ -14,7 +14,6 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
-from graithd.terminal.splitter import Splitter
 from graithd.terminal.viewers import Viewer, ViewerGroup
 from graithd.timer import Timer
 from protocol.config.schema import TerminalConfig
@@ -23,6 +22,7 @@ from protocol.messages import Message
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 from protocol.modes import LEAVE_ALT_SCREEN, RESET_MARGINS, RESET_MODES
+from protocol.splitter import Splitter
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import AnyStr
 
 from graithd.terminal.console import Console
 from graithd.terminal.rows import encode_row
-from graithd.terminal.sandbox_filter import SandboxSplitter
 from graithd.terminal.screen import Screen
 from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.watching import ScreenRows
+from protocol.sandbox_filter import SandboxSplitter
 
 MAX_CHUNK = 1 << 19
 # An unfinished line, such as a prompt, is printed once the agent has been quiet for this long.

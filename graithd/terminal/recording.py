@@ -12,11 +12,11 @@ from graithd.terminal.output_log import OutputLog
 from graithd.terminal.paint import Painter
 from graithd.terminal.screen import Mark, Screen
 from graithd.terminal.screen_choice import screen_factory
-from graithd.terminal.splitter import Splitter
 from protocol.config.schema import TerminalConfig
 from protocol.files import write_atomically
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
+from protocol.splitter import Splitter
 
 log = logging.getLogger(__name__)
 

@@ -19,9 +19,10 @@ CONFIG_KEYS: dict[AllowanceKind, str] = {
     "host": "sandbox.network.allow_domains",
 }
 SANDBOX_INSTRUCTION = (
-    "You are in a sandbox, which keeps you from the person's other files (its home and /tmp may be its own),"
-    " so if a path or host that you need is missing or refused, run `gr sandbox why --path PATH [--op write]`"
-    " or `gr sandbox why --host HOST`, and ask the person to run the command that it prints."
+    "You are in a sandbox whose `~` and /tmp may be its own, so save files for the person in your working"
+    " folder, and if a path or host that you need is missing or refused, run"
+    " `gr sandbox why --path PATH [--op write]` or `gr sandbox why --host HOST`, and ask the person to run"
+    " the command that it prints."
 )
 
 
@@ -82,9 +83,18 @@ class HostRefusal(msgspec.Struct):
     last_at: datetime
 
 
+class SandboxFile(msgspec.Struct):
+    """A file or a folder that an agent has saved in its sandbox's own `~` or `/tmp`."""
+
+    session: Verbatim
+    inside: Verbatim  # The path that the agent knows it by.
+    path: Verbatim
+
+
 class Allowances(Message):
     allowed: list[ScopedAllowance]
     refused_hosts: list[HostRefusal] = []
+    saved_files: list[SandboxFile] = []
 
 
 class ListAllowances(Request[Allowances]):

@@ -9,9 +9,9 @@ import termios
 import threading
 
 from graithd.terminal.screen_choice import screen_factory
-from graithd.terminal.splitter import Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
+from protocol.splitter import Splitter
 from tests.support.waiting import until
 
 PREFIX = "\x02"

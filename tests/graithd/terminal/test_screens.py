@@ -9,9 +9,9 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.relay import Relay
 from graithd.terminal.screen import Cell
 from graithd.terminal.screen_choice import screen_factory
-from graithd.terminal.splitter import MAX_STRING_BYTES, Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
+from protocol.splitter import MAX_STRING_BYTES, Splitter
 from tests.support.chunks import chunkings
 
 SIZE = Size(10, 5)

@@ -7,7 +7,7 @@ and each terminal has its own, so only the strings that are known to be harmless
 import re
 from collections.abc import Callable
 
-from graithd.terminal.splitter import Splitter
+from protocol.splitter import Splitter
 
 _TEXT = r"[^\x00-\x1f\x7f]*+"
 _BASE64 = r"[A-Za-z0-9+/=]*+"

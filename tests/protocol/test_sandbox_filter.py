@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graithd.terminal.sandbox_filter import SandboxSplitter
+from protocol.sandbox_filter import SandboxSplitter
 
 HARMLESS = [
     "plain £ \x1b[1;38:2::1:2:3m\x1b[?25l\x1b(B\x1b7\x1b[2 q",

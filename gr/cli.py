@@ -140,4 +140,6 @@ def run(args: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        return invocation.fail(from_os_error(error))
+        from gr.client.tokenless import sandbox_refusal
+
+        return invocation.fail(sandbox_refusal(error, invocation.connector.paths) or from_os_error(error))

@@ -4,14 +4,17 @@ from pathlib import Path
 
 import pytest
 
+from graithd.sandbox.embedded import nono_problem
+
 pytestmark = pytest.mark.cold
 
 
 def test_three_sessions_outlive_their_terminal_and_talk(world, model):
-    world.configure(f'[terminal]\nscreen = "{model}"')
+    world.use_default_sandbox()
+    world.configure(f'[terminal]\nscreen = "{model}"\n[agents.coder]\ncommand = "sh"')
     window = world.terminal(argv=["/bin/sh"])
     for name in "api", "docs", "tests":
-        window.type(f"gr new {name}\r")
+        window.type(f"gr new {name} --agent coder\r")
         window.is_on(name)
         window.type(f"echo {name} > note; echo working on $GRAITH_SESSION_NAME\r")
         window.shows(f"working on {name}")
@@ -23,6 +26,7 @@ def test_three_sessions_outlive_their_terminal_and_talk(world, model):
         "docs\n",
         "tests\n",
     ]
+    assert [s["sandboxed"] for s in sessions.values()] == [not nono_problem()] * 3
     assert world.git("status", "--porcelain") == ""
 
     window.type("gr attach api\r")

@@ -9,7 +9,7 @@ from gr.commands.shared.parameters import SESSION
 from gr.tables import cell_text
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal
-from protocol.messages.sessions import GetSession
+from protocol.messages.sessions import GetSession, Session
 from protocol.paths import current_directory
 from protocol.text import inert_line
 
@@ -30,7 +30,7 @@ def command(client: Client, session: str | None, explain: bool) -> CommandOutput
         "agent": found.agent,
         "model": found.model,
         "state": found.state,
-        "sandbox": "partial" if found.sandbox_level == "partial" else "yes" if found.sandboxed else None,
+        "sandbox": _sandbox_fact(found),
         "pid": found.pid,
         "exit code": found.exit_code,
         "summary": found.summary_text,
@@ -60,6 +60,12 @@ def command(client: Client, session: str | None, explain: bool) -> CommandOutput
     explanation = client.request(Explain(found.id))
     value = msgspec.structs.asdict(found) | {"explanation": explanation}
     return CommandOutput(value, f"{_text(facts)}\n\n{_text(_explanation_facts(explanation))}")
+
+
+def _sandbox_fact(session: Session) -> str:
+    if not session.sandboxed:
+        return f"none, since {session.no_sandbox_reason}" if session.no_sandbox_reason else "none"
+    return "partial: `gr doctor` says why" if session.sandbox_level == "partial" else "full"
 
 
 def _explanation_facts(explanation: Explanation) -> dict[str, object]:

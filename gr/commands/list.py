@@ -7,6 +7,7 @@ from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invoca
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
 from protocol.messages.sessions import ListSessions, Session
+from protocol.text import inert_line, listed
 
 
 @gr_command("list", HelpSection.WATCH)
@@ -17,12 +18,12 @@ def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> CommandOu
     """List the sessions."""
     replies, hosts = invocation.ask_hosts(ListSessions(deleted), all_hosts, start=True)
     sessions = [session for reply in replies for session in reply.sessions]
-    listed = {"sessions": sessions} | hosts
+    result = {"sessions": sessions} | hosts
     if not sessions:
         return CommandOutput(
-            listed, "No deleted sessions." if deleted else "No sessions. Start one with `gr new NAME`."
+            result, "No deleted sessions." if deleted else "No sessions. Start one with `gr new NAME`."
         )
-    return CommandOutput(listed, "" if invocation.json else _table(sessions, deleted), styled=True)
+    return CommandOutput(result, "" if invocation.json else _table(sessions, deleted), styled=True)
 
 
 def _table(sessions: list[Session], deleted: bool) -> str:
@@ -36,4 +37,14 @@ def _table(sessions: list[Session], deleted: bool) -> str:
                     cells[number] = click.style(cells[number], dim=True)
                 elif style:
                     cells[number] = click.style(cells[number], fg=style)
-    return "\n".join(table_lines(table))
+    return "\n".join(table_lines(table) + ([] if deleted else _sandbox_notes(sessions)))
+
+
+def _sandbox_notes(sessions: list[Session]) -> list[str]:
+    """Return the lines that go below the table: one for each reason why some sessions have no sandbox."""
+    lacking: dict[str, list[str]] = {}
+    for session in sessions:
+        if session.no_sandbox_reason:
+            lacking.setdefault(session.no_sandbox_reason, []).append(session.name)
+    notes = [inert_line(f"No sandbox for {listed(names)}, since {why}") for why, names in lacking.items()]
+    return ["", *notes] if notes else []

@@ -15,6 +15,13 @@ def time_since(moment: datetime | None) -> str:
     return format_duration(time.time() - moment.timestamp()) if moment else ""
 
 
+def sandbox_text(session: Session) -> str:
+    """Return a few words on the session's sandbox, or "" if it has none and is not expected to."""
+    if session.sandboxed:
+        return "partial sandbox" if session.sandbox_level == "partial" else "sandboxed"
+    return "no sandbox" if session.no_sandbox_reason else ""
+
+
 def state_text(session: Session) -> str:
     """Return the session's state, with its exit code if it errored, and a running or failed setup."""
     state = f"errored ({session.exit_code})" if session.state == "errored" else session.state

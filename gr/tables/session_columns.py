@@ -30,10 +30,10 @@ _MAX_SUMMARY_LENGTH = 200
 _SPARKLINE_BARS = "·▁▂▃▄▅▆"  # Taller bars would make the rows run together.
 
 
-def _sandbox_text(row: SessionRow) -> str:
-    if row.session.sandbox_level == "partial":
-        return "partial"
-    return "yes" if row.session.sandboxed else ""
+def _sandbox_gap(row: SessionRow) -> str:
+    """Return how a session falls short of a full sandbox, which is the norm and so goes unmarked."""
+    session = row.session
+    return session.sandbox_level if session.sandbox_level == "partial" or session.no_sandbox_reason else ""
 
 
 def _indented_name(row: SessionRow) -> str:
@@ -115,9 +115,11 @@ _ALL_COLUMNS = [
     ),
     Column(
         heading="SANDBOX",
-        tables=_LIST | _DASHBOARD,
-        cell=_sandbox_text,
+        tables=_LIST | _SCREENS,
+        cell=_sandbox_gap,
         drop_priority=2,
+        screen_style=lambda row: "dim" if row.session.sandboxed else "bold red",
+        list_style=lambda row: "dim" if row.session.sandboxed else "red",
     ),
     Column(
         heading="STATE",

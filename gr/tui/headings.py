@@ -6,7 +6,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.widgets import Static
 
-from gr.tables.cell_text import cost_text, format_dollars, git_text, memory_text
+from gr.tables.cell_text import cost_text, format_dollars, git_text, memory_text, sandbox_text
 from gr.tables.ordering import PickerView
 from gr.tables.states import state_style, state_word
 from protocol.messages.sessions import Session
@@ -62,7 +62,7 @@ def session_details(session: Session, load: SessionLoad | None) -> Text:
     """Return the title of the picker's preview: a session's name, agent, git status, cost and so on."""
     facts = [
         session.agent,
-        "sandboxed" if session.sandboxed else "",
+        sandbox_text(session),
         git_text(session),
         cost_text(session),
     ]

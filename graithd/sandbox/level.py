@@ -18,6 +18,7 @@ class Shortfall(NamedTuple):
 
     reason: str
     remedy: str  # This is empty if nothing can be done.
+    is_unexplained: bool = False  # The self-test failed, and no setting of the machine's says why.
 
 
 class LevelReport(NamedTuple):
@@ -72,6 +73,10 @@ def namespace_shortfall(settings: SandboxSettings) -> Shortfall | None:
     return _self_test(tuple(switch.value() for switch in _SWITCHES))
 
 
+def forget_self_test() -> None:
+    _self_test.cache_clear()
+
+
 @functools.cache
 def can_supervise() -> bool:
     """Whether a full sandbox can have the supervisor of `kernel/supervisor.py` on this machine."""
@@ -104,6 +109,6 @@ def _self_test(values: tuple[str, ...]) -> Shortfall | None:
             )
     cause = trial.stderr.strip().rpartition("sandbox: ")[2]
     if any(Path(mark).exists() for mark in _CONTAINER_MARKS):
-        return Shortfall(f"this container forbids namespaces ({cause})", _CONTAINER_REMEDY)
+        return Shortfall(f"this container forbids namespaces ({cause})", _CONTAINER_REMEDY, True)
     remedy = "allow unprivileged user namespaces, then run `gr daemon restart`"
-    return Shortfall(f"namespaces cannot be made here ({cause})", remedy)
+    return Shortfall(f"namespaces cannot be made here ({cause})", remedy, True)

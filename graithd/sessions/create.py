@@ -13,6 +13,7 @@ from graithd.keeper.processes import end_processes
 from graithd.sessions import launch, setup
 from graithd.sessions.command_line import seed_sandbox_home
 from graithd.sessions.rename import check_name
+from graithd.sessions.sandbox_advice import sandbox_advice
 from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.sessions.scripts import git_as_session
 from graithd.sessions.start_commit import choose_start
@@ -57,6 +58,8 @@ async def create(
         record, start, explanation = await creation.run(
             plan_session(fleet, request, parent_id, notify, session_id)
         )
+    for line in sandbox_advice(fleet, record, request.environment.decoded()):
+        notify(Notice(line))
     session = LiveSession(fleet, replace(record, has_own_tmp=has_own_tmp))
     await open_session(fleet, session, request, lambda: make_workspace(session, start, notify), notify)
     if explanation:

@@ -107,7 +107,9 @@ def why_unsandboxed(config: Config, record: Record) -> str | None:
         return None
     mode = sandbox_mode(config, record.agent) if record.agent in config.agents else "off"
     if mode in ("required", "default"):
-        return record.sandbox_obstacle or "it was created without one: `gr fork` goes on from it in a sandbox"
+        return (
+            record.sandbox_obstacle or "none was given at the start: `gr fork` goes on from the work in one"
+        )
     if mode == "exempt" or config.sandbox.enabled is False or config.sandbox.disabled:
         return None
     return record.sandbox_obstacle or f"the config gives {record.agent} none"

@@ -40,7 +40,7 @@ def bar_segments(session: Session, others_waiting: int, keys: dict[str, str]) ->
     need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
     segments = [
         BarSegment(session.name, _NAME, 0),
-        BarSegment("sandboxed" if session.sandboxed else "", _GOOD, 3),
+        _sandbox_segment(session),
         BarSegment(session.branch or "", _DIM, 4),
         BarSegment(session.state + code, _STATE_STYLES.get(session.state, _BAD), 1),
         BarSegment(
@@ -54,6 +54,14 @@ def bar_segments(session: Session, others_waiting: int, keys: dict[str, str]) ->
         *(BarSegment(hint, _DIM, 6) for hint in hints[1:]),
     ]
     return [segment for segment in segments if segment.text]
+
+
+def _sandbox_segment(session: Session) -> BarSegment:
+    if session.sandbox_level == "full":
+        return BarSegment("sandboxed", _GOOD, 4)
+    if session.sandbox_level == "partial":
+        return BarSegment("partial sandbox", _NOTE, 3)
+    return BarSegment("no sandbox" if session.no_sandbox_reason else "", _BAD, 2)
 
 
 def notice(text: str) -> list[BarSegment]:

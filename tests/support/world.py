@@ -81,11 +81,12 @@ class World:
         off = "" if self._has_default_sandbox or re.search(r"(?m)^\s*\[?sandbox\b", text) else SANDBOX_OFF
         self.config.write_text(f'default_agent = "shell"\n{off}{text}\n{CONFIG}{probe}\n')
 
-    def use_default_sandbox(self):
-        """Leave `sandbox.enabled` unset from now on, as a new user has it, and run as an ordinary user."""
+    def use_default_sandbox(self, drop_privileges=True):
+        """Leave `sandbox.enabled` unset from now on, as a new user has it."""
         self._has_default_sandbox = True
         self.config.write_text(self.config.read_text().replace(SANDBOX_OFF, ""))
-        self.drop_privileges()
+        if drop_privileges:
+            self.drop_privileges()
 
     def drop_privileges(self):
         """Run `gr` as an ordinary user, because root's capabilities would hide a sandbox's faults."""

@@ -201,6 +201,21 @@ def test_the_dashboard_shows_and_drives_every_host(world, far, sshd):
 
 
 @pytest.mark.nono
+def test_an_agent_on_another_host_is_sandboxed_by_default_and_its_work_comes_home(world, far, sshd):
+    far.git("clone", world.repo, far.home / "there")
+    for each, text in (world, sshd.table() + 'repos = {"~/app" = "~/there"}\n'), (far, ""):
+        each.use_default_sandbox(drop_privileges=False)
+        each.configure(text + script_runner_config())
+    assert world.json("new", "box:fix", "--agent", "box")["sandboxed"]
+    box = SandboxedSession(far, "fix")
+    assert box.can([f"cat {far.paths.token}", "echo x >work"]) == ["echo x >work"]
+    world.gr("config", "set", "default_agent", "box")
+    assert world.json("fetch", "box:fix")["sandboxed"]
+    world.gr("merge", "fix", "--commit")
+    assert (world.repo / "work").exists()
+
+
+@pytest.mark.nono
 def test_a_sandbox_can_neither_use_a_host_nor_name_the_shared_connection(world, far, sshd):
     world.configure(f"{sshd.table()}{SANDBOX}\n{script_runner_config()}")
     world.gr("--host", "box", "daemon", "status")

@@ -11,7 +11,6 @@ from graithd.flows.schedules.cron import MAX_COUNTED_TICKS, Cron, was_clock_corr
 from graithd.flows.schedules.file import MAX_HISTORY, StoredSchedule
 from protocol.errors import GraithError
 from protocol.messages.schedules import ListRuns, Plan, ScheduledRun
-from tests.support.box import SANDBOX
 from tests.support.clock import FakeClock
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until
@@ -327,8 +326,8 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
 @pytest.mark.nono
 def test_an_old_sandboxed_run_that_has_only_a_stash_is_kept(world):
     script = "echo x >>README; git -c user.name=a -c user.email=a@example.com stash"
-    world.configure(f"{SANDBOX}\n{script_agent('chore', script)}")
-    world.drop_privileges()
+    world.use_default_sandbox()
+    world.configure(script_agent("chore", script))
     world.gr("schedule", "add", "job", RARELY, "--agent", "chore")
     world.gr("schedule", "run", "job")
     comes_to(world, "finished")
@@ -337,7 +336,7 @@ def test_an_old_sandboxed_run_that_has_only_a_stash_is_kept(world):
     rewrite(world, runs=[run, *(run | {"session_id": str(n)} for n in range(5))])
     world.kill()
     world.gr("schedule", "run", "job")
-    assert history(world)[0].kept and "job-1" in world.sessions()
+    assert history(world)[0].kept and world.sessions()["job-1"]["sandboxed"]
 
 
 def test_a_start_that_fails_is_recorded_and_a_bad_file_is_left_alone(world):

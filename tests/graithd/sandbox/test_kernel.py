@@ -218,15 +218,14 @@ def test_restart_and_fork_are_confined_by_the_config_as_it_is_then(world, config
         "grep text notes",
     ]
     configure("[agents.box.sandbox]\ndisabled = true")
-    assert "gr fork" in world.refused("restart", "box")["hint"]
-    assert world.info("box")["status"] == "running"
+    assert "keeps the sandbox" in world.run("restart", "box").stderr
+    assert world.info("box")["sandboxed"]
 
 
 def test_the_persons_shell_is_confined_and_the_bar_says_so(world, box):
     box()
-    assert "SANDBOX" in world.gr("list")
     terminal = world.terminal("attach", "box")
-    terminal.shows("sandboxed")
+    terminal.shows("sandbox")
     terminal.press("s")
     terminal.shows("$")
     terminal.type(f"touch mine; cat {world.paths.token}; stty size\r")

@@ -23,6 +23,7 @@ from graithd.flows.messages.announce import announce_waiting
 from graithd.flows.messages.nats_start import apply_nats_config, run_nats_exchange
 from graithd.flows.notifications import run_notifications
 from graithd.flows.retention import run_retention
+from graithd.flows.sandbox_exits import collect_after_exits
 from graithd.flows.schedules.start import LazyScheduler
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
@@ -110,9 +111,10 @@ class Daemon:
             run_nats_exchange,
             type_waiting_prompts,
             poll_git_statuses,
+            collect_after_exits,
         )
         background_jobs: list[Callable[[], Awaitable[None]]] = [
-            *(listener.reopen_lost_socket, listener.serve_fifos, bars.run),
+            *(listener.reopen_lost_socket, listener.serve_fifos, bars.run, fleet.shared_files.run),
             *(CostTracker(fleet).run, IdleTimeouts(fleet).run, radar.run, scheduling.run, queue.run),
             *(partial(flow, fleet) for flow in flows),
         ]

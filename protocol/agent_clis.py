@@ -75,4 +75,5 @@ LOGIN_FILES = (
     '.codex/auth.json',
     '.local/share/opencode/auth.json',
     '.gemini/oauth_creds.json',
+    '.gemini/gemini-credentials.json',
 )

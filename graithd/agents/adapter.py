@@ -2,8 +2,9 @@
 
 import functools
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +13,12 @@ import msgspec
 
 from graithd.agents.usage import Charge
 from protocol.config.load import parse_table
-from protocol.config.schema import AgentConfig, DetectionRule
+from protocol.config.schema import AgentConfig, BuiltinConfig, DetectionRule
 from protocol.files import write_atomically
+
+_JSON_STRING = r'("(?:\\.|[^"\\])*")'
+_JSON_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_JSON_STRING}|,(?=\s*[]}}])")
 
 
 class SavedConversation(msgspec.Struct, frozen=True):
@@ -34,6 +39,10 @@ class LaunchContext:
     graith_made_cwd: bool = False  # If graith made `cwd`, every conversation held there is this session's.
     # Given a command's variables, this returns the argv prefix that runs it in the session's sandbox.
     confine: Callable[[dict[str, str]], list[str]] | None = None
+    outside: "LaunchContext | None" = None  # In a sandbox, this is the context with the user's own variables.
+    model: str = ""  # This is the model that the session was given, if any.
+    args: Sequence[str] = ()  # These are the agent's arguments in the user's config.
+    builtin: Callable[[], BuiltinConfig] = BuiltinConfig  # This returns the built-in agent's config.
 
     def folder(self, variable: str, below_home: str) -> Path:
         """Return the folder that an environment variable names, or `~/below_home` if it is not set."""
@@ -58,20 +67,73 @@ class Injection:
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     warning: str = ""
+    # These are written to the private home, if the session has a sandbox.
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class TokenFormat(msgspec.Struct, frozen=True):
+    """The names under which a CLI's JSON login file keeps a set of OAuth tokens, at any depth.
+
+    A sandbox can change these fields of the user's file, by renewing the tokens, and no others.
+    """
+
+    access: str
+    refresh: str
+    expires: str = ""  # This field has the time at which the access token expires.
+    per_second: int = 1000  # That time has this many units to a second.
+    others: tuple[str, ...] = ()  # A renewal also replaces these fields.
+    renewed_at: str = ""  # This field, at the top of the file, has the date of the last renewal.
+    lock: str = ""  # The CLI makes this folder beside the file while it renews the tokens.
+
+
+class AccountRecord(msgspec.Struct, frozen=True):
+    """Where a CLI whose tokens do not name their account notes which account it is logged in to."""
+
+    name: str  # This is the JSON file's path in the private home.
+    source: str  # This is the user's own file.
+    keys: tuple[str, ...]
+
+
+class SharedFile(msgspec.Struct, frozen=True):
+    """A settings or login file of the user's. A sandbox gets a copy, which follows the original."""
+
+    source: str
+    is_login: bool = False
+    tokens: TokenFormat | None = None  # Without this, nothing ever goes back to the original.
+    account: AccountRecord | None = None
+    overlay: str = ""  # This JSON file's settings are added to those of `source`.
+
+    @classmethod
+    def login(
+        cls, source: Path, tokens: TokenFormat | None = None, account: AccountRecord | None = None
+    ) -> "SharedFile":
+        return cls(str(source), True, tokens, account)
 
 
 @dataclass
 class SandboxHome:
     """The contents of a sandbox's private home, and what else the CLI needs to run in a sandbox.
 
-    The keys of `links` and `files` are paths relative to the private home.
+    Each key that is a string is a path relative to the private home.
     """
 
     links: dict[str, Path] = field(default_factory=dict)  # These lead to the user's own files, read-only.
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # These are written once, for a new session.
     args: list[str] = field(default_factory=list)
     # These globs name the variables to pass in, such as API keys.
     variables: list[str] = field(default_factory=list)
+    copies: dict[str, SharedFile] = field(default_factory=dict)
+    # The CLI keeps its own state in these JSON files. Each launch adds what has changed here since the last.
+    state: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # These are the parts of each settings file that name commands, such as its hooks and MCP servers, as
+    # nested lists and dicts. The sandbox gets the files and the variables that their strings mention.
+    commands: dict[Path, object] = field(default_factory=dict)
+    read: list[Path] = field(default_factory=list)  # The CLI reads these at their real paths.
+    served_logins: list[Path] = field(default_factory=list)  # The agent gets these logins from the daemon.
+    # The CLI keeps Markdown notes about the repository in these folders, and the user's CLI in their values.
+    notes: dict[str, Path] = field(default_factory=dict)
+    # When the agent ends, the JSON Lines files in these folders are copied to the user's own.
+    transcripts: dict[str, Path] = field(default_factory=dict)
 
 
 class UnreachableLogin(NamedTuple):
@@ -173,12 +235,13 @@ class Adapter(ABC):
         `context` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
         """
 
+    @abstractmethod
     def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
         """Return why a sandbox cannot reach the user's login, or None if it can, or if there is no login.
 
-        `context` has the user's own variables. By default such an agent is not sandboxed.
+        `context` has the user's own variables. By default such an agent is not sandboxed, so the answer must
+        not depend on any file that a sandbox can write.
         """
-        return None
 
     def hides_dialog(self, subagent: bool) -> bool:
         """Whether the CLI holds back its permission dialog while a hook waits for a decision."""
@@ -267,6 +330,22 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def read_commented_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file that may have comments and trailing commas, or else an empty one."""
+    try:
+        text = _JSON_COMMENT.sub(r"\1", path.read_text("utf-8-sig"))
+        return dict(json.loads(_TRAILING_COMMA.sub(r"\1", text)))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def object_at(document: object, *keys: str) -> dict[str, Any]:
+    """Return the object that the keys lead to in parsed JSON or TOML, or an empty one if there is none."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
 
 
 def write_if_changed(path: Path, content: bytes) -> Path:

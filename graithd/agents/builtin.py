@@ -11,6 +11,7 @@ from graithd.agents.adapter import (
     LaunchContext,
     SandboxHome,
     SavedConversation,
+    UnreachableLogin,
 )
 from graithd.agents.usage import Charge
 from protocol.config.defaults import AGENTS, BUILTIN
@@ -73,6 +74,9 @@ class BuiltinAdapter(Adapter):
         )
         variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
         return SandboxHome(links, variables=variables)
+
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        return None
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         sandboxed = {AGENT_SANDBOXED: "1"} if context.confine else {}

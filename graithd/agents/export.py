@@ -55,7 +55,12 @@ def check_declarations(adapter: Adapter) -> None:
     protected = [
         context.folder(each.variable, each.default) / each.subpath for each in adapter.protected_folders
     ]
-    for target in adapter.home(context, None).links.values():
+    home = adapter.home(context, None)
+    logins = {file.source for file in home.copies.values() if file.is_login}
+    for name in adapter.login_files:
+        if f"{_IMAGINARY_HOME}/{name}" not in logins:
+            raise TypeError(f"the adapter {adapter.name} does not share ~/{name}: add it to home()'s copies")
+    for target in [*home.links.values(), *(Path(file.source) for file in home.copies.values())]:
         if not any(map(target.is_relative_to, protected)):
             path = str(target).replace(_IMAGINARY_HOME, "~")
             raise TypeError(

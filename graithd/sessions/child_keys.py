@@ -7,17 +7,14 @@ import os
 import re
 
 from graithd.agents.adapter import SandboxHome
-from graithd.agents.catalog import adapter_for
 from graithd.sandbox.system_paths import allowed_variables
-from graithd.sessions.command_line import launch_context
+from graithd.sessions.command_line import launch_context, sandbox_home
 from graithd.state.records import Record
 from graithd.state.services import Notify, Services
-from protocol.agent_clis import LOGIN_FILES
 from protocol.messages import Notice
 from protocol.text import listed
 
 _KEY_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSW|CREDENTIAL|HEADERS|AUTH|CONFIG_CONTENT", re.IGNORECASE)
-_LOGIN_NAMES = {*map(os.path.basename, LOGIN_FILES), "gemini-credentials.json", "providers.json", ".env"}
 
 
 def without_withheld_keys(
@@ -55,10 +52,8 @@ def login_beyond(services: Services, record: Record, parent: Record, env: dict[s
 
 
 def _home(services: Services, record: Record, env: dict[str, str]) -> SandboxHome:
-    agent, repo = services.settings.config.agents.get(record.agent), record.workspace.repo
-    if not (agent and (adapter := adapter_for(record.agent, agent))):
-        return SandboxHome()
-    return adapter.home(launch_context(record, env | agent.env), repo.path if repo else None)
+    agent = services.settings.config.agents.get(record.agent)
+    return sandbox_home(services, record, launch_context(record, env | (agent.env if agent else {})))
 
 
 def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[str, str]:
@@ -70,8 +65,8 @@ def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[st
 
 
 def _logins(services: Services, record: Record, env: dict[str, str]) -> set[object]:
-    """Return the logins that a session's sandbox gets: paths of linked files, and contents of copied ones."""
+    """Return the logins that a session's sandbox gets, as the paths of the person's files."""
     home = _home(services, record, env)
-    linked = {path for path in home.links.values() if path.name in _LOGIN_NAMES and path.exists()}
-    copied = {text for name, text in home.files.items() if os.path.basename(name) in _LOGIN_NAMES}
-    return {*linked, *copied} - {b"{}"}
+    shared = [*(file.source for file in home.copies.values() if file.is_login), *map(str, home.served_logins)]
+    copied = {text for name, text in home.files.items() if os.path.basename(name) == "providers.json"}
+    return set[object]([*filter(os.path.exists, shared), *copied]) - {b"{}"}

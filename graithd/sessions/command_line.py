@@ -3,6 +3,7 @@
 import asyncio
 import os
 import uuid
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,13 +11,16 @@ from graithd.agents.adapter import Adapter, Integration, LaunchContext, SandboxH
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import LaunchMode, agent_arguments, is_shell
 from graithd.agents.rules import rules_for
+from graithd.sandbox.command_needs import CommandNeeds
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sessions.unattended import check_unattended
+from graithd.state.agent_records import AgentRecords
 from graithd.state.agent_status.monitor import AgentTraits
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
-from graithd.state.services import Notify
+from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
+from protocol.config.load import builtin_from_json
 from protocol.config.schema import AgentConfig
 from protocol.environment import WORKER_SPEC
 from protocol.errors import GraithError
@@ -55,6 +59,40 @@ def launch_context(record: Record, env: dict[str, str], program: str = "") -> La
     )
 
 
+def with_agent_config(services: Services, record: Record, context: LaunchContext) -> LaunchContext:
+    """Add to a context what an adapter needs to know of the session's model and its agent's config."""
+    agent = services.settings.config.agents.get(record.agent)
+    return replace(
+        context,
+        model=record.model or "",
+        args=agent.args if agent else (),
+        builtin=lambda: builtin_from_json(services.settings.for_builtin()).builtin,
+    )
+
+
+def sandbox_home(services: Services, record: Record, context: LaunchContext) -> SandboxHome:
+    """Return what a sandboxed session's CLI needs. `context` has the person's variables.
+
+    The result's `read` and `variables` include all that its links and its commands need.
+    """
+    agent, repo = services.settings.config.agents.get(record.agent), record.workspace.repo
+    if not (agent and (adapter := adapter_for(record.agent, agent))):
+        return SandboxHome()
+    home = adapter.home(with_agent_config(services, record, context), repo.path if repo else None)
+    writable = {
+        path
+        for each in [record, *services.registry.records.values()]
+        if each.sandbox
+        for path in (each.workspace.path, *each.sandbox.write)
+    }
+    needs = CommandNeeds(context.env, [*map(os.path.realpath, writable)])
+    for path in [*home.links.values(), *home.read]:
+        needs.add_linked(path)
+    for source, commands in home.commands.items():
+        needs.add_commands(source, commands)
+    return replace(home, read=needs.paths, variables=[*home.variables, *needs.variables])
+
+
 def traits_of(session: LiveSession) -> AgentTraits:
     """Return what the status monitor needs to know about the session's kind of agent."""
     record = session.record
@@ -87,16 +125,12 @@ def sandboxed_launch_context(
     `context` has the person's variables, and the context that is returned has the sandbox's.
     """
     record = session.record
-    sandbox, adapter, repo = (
-        session.sandbox,
-        adapter_for(record.agent, agent),
-        record.workspace.repo,
-    )
-    home = adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
+    sandbox, adapter = session.sandbox, adapter_for(record.agent, agent)
+    home = sandbox_home(session.services, record, context)
     env = sandbox.variables(context.env, [*home.variables, *agent.env]) | sandbox.private_home.variables(
         adapter
     )
-    return home, sandbox.policy(env, context.program, home), launch_context(record, env, context.program)
+    return home, sandbox.policy(env, context.program, home), replace(context, env=env, outside=context)
 
 
 def seed_sandbox_home(session: LiveSession) -> None:
@@ -106,11 +140,22 @@ def seed_sandbox_home(session: LiveSession) -> None:
     """
     record = session.record
     agent = session.config.agents[record.agent]
-    adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
     context = launch_context(record, session.variables() | agent.env)
-    session.sandbox.private_home.seed(
-        adapter, adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
-    )
+    home = sandbox_home(session.services, record, context)
+    session.sandbox.private_home.seed(adapter_for(record.agent, agent), home)
+
+
+async def _refresh_sandbox_home(session: SessionContext, home: SandboxHome) -> None:
+    """Bring the links, settings, logins and notes in a sandbox's private home up to date for a launch."""
+    private_home = session.sandbox.private_home
+    private_home.link_user_files(home)
+    private_home.update_state(home)
+    session.services.shared_files.share(session.id, private_home.path, home.copies)
+    if home.notes or home.transcripts:
+        records = AgentRecords(private_home.path)
+        await asyncio.to_thread(
+            records.lend, home.notes, home.transcripts, session.paths.data / "agent-notes"
+        )
 
 
 async def launch_spec(
@@ -126,11 +171,12 @@ async def launch_spec(
     mode: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
     conversation, added, own_folder = record.conversation, list[str](), session.output_folder
     adapter = adapter_for(record.agent, agent)
+    context = with_agent_config(session.services, record, context)
     check_unattended(session.services, record)
     if record.sandbox:
         sandbox = session.sandbox
         home, policy, context = sandboxed_launch_context(session, context, agent)
-        sandbox.private_home.link_user_files(home)
+        await _refresh_sandbox_home(session, home)
         context.env = sandbox.with_token_in_file(context.env)
         context.confine, added, own_folder = partial(sandbox.command, policy), home.args, sandbox.home
     env = context.env | ({WORKER_SPEC: record.order} if record.order else {})
@@ -145,6 +191,8 @@ async def launch_spec(
             session.services.settings.for_builtin,
         )
         injection = await adapter.inject(context, integration)
+        if record.sandbox:
+            session.sandbox.private_home.write(injection.files)
         if injection.warning:
             notify(Notice(injection.warning))
         mode, args, conversation = await _choose_conversation(adapter, record, context, notify)

@@ -1,7 +1,10 @@
 """Defines `Fleet`, the root of the daemon's state: the shared services, and a `LiveSession` per session."""
 
 import asyncio
+import contextlib
 
+from graithd.state.agent_records import AgentRecords
+from graithd.state.builtin_data import keep_conversations
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.state.services import Services
@@ -45,8 +48,18 @@ class Fleet(Services):
         self.sessions[session.id] = session
         session.parent = self.sessions.get(record.parent_id or "")
 
+    async def collect_from_sandbox(self, session: LiveSession) -> None:
+        """Keep the renewed tokens, notes and transcripts of a session whose agent has ended."""
+        if session.record.sandbox:
+            self.shared_files.stop_sharing(session.id)
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(AgentRecords(session.sandbox.home).collect)
+
     async def remove(self, session: LiveSession) -> None:
         """Remove a session's record, and all that the daemon keeps for it on disk and in memory."""
+        await asyncio.to_thread(keep_conversations, session)
+        self.shared_files.forget(session.id)
+        await self.collect_from_sandbox(session)
         for folder in self.paths.output, self.paths.tmp, self.paths.sandboxes:
             await asyncio.to_thread(remove_tree, folder / session.id)
         await self.registry.remove(session.id)

@@ -1,14 +1,20 @@
 """A sandbox's private home folder, which holds its agent CLI's state and links to the user's settings."""
 
+import contextlib
+import json
 import os
 import sys
 from pathlib import Path
 
-from graithd.agents.adapter import Adapter, SandboxHome
+from graithd.agents.adapter import Adapter, SandboxHome, object_at, read_json
+from graithd.agents.renewals import merge, parse_object
+from graithd.sandbox.agent_files import AgentFolder
 from graithd.sandbox.kernel.mounts import remove_mount_point
-from graithd.sandbox.policy import PathGrants, aliases_of, existing_paths
+from graithd.sandbox.policy import PathGrants, aliases_of
 from graithd.sandbox.protected_paths import ProtectedPaths
-from graithd.sandbox.system_paths import links_in
+from protocol.files import write_atomically
+
+MAX_STATE_SIZE = 64 << 20
 
 
 class PrivateHome:
@@ -17,9 +23,8 @@ class PrivateHome:
         self._protected = protected
 
     def grants(self, home: SandboxHome | None) -> PathGrants:
-        """Return the grants of this folder, and of the user's files that `home` links into it."""
-        linked = [*home.links.values()] if home else []
-        linked += [link for path in linked for link in links_in(path)]
+        """Return the grants of this folder, and of the user's files in `home.read`."""
+        linked = home.read if home else []
         return PathGrants(
             read=self._protected.without_secrets(linked),
             write=[os.path.realpath(self.path)],
@@ -35,26 +40,34 @@ class PrivateHome:
         """
         for name in "cache", *(adapter.home_variables.values() if adapter else ()):
             (self.path / name).mkdir(0o700, parents=True, exist_ok=True)
-        for name in [*home.links, *home.files]:
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        for name, content in home.files.items():
-            (self.path / name).touch(0o600)
-            (self.path / name).write_bytes(content)
+        self.write(home.files)
+
+    def write(self, files: dict[str, bytes]) -> None:
+        """Write files in the private home. If the agent has put something in the way, it does without."""
+        for name, content in files.items():
+            with contextlib.suppress(OSError):
+                AgentFolder(self.path).write(name, content)
+
+    def update_state(self, home: SandboxHome) -> None:
+        """Give the CLI's own state files whatever has changed in the user's since the last launch."""
+        record = self.path.with_name("given-state.json")
+        given = read_json(record)
+        for name, users in home.state.items():
+            own = parse_object(AgentFolder(self.path).read(name, MAX_STATE_SIZE))
+            state = users if own is None else merge(object_at(given, name), users, own)
+            self.write({name: json.dumps(state).encode()})
+        if home.state:
+            write_atomically(record, json.dumps(home.state).encode(), sync=False)
 
     def link_user_files(self, home: SandboxHome) -> None:
-        """Link the agent CLI's settings and login from the user's home into the sandbox's private home.
+        """Link the agent CLI's skills, hooks and the like from the user's home into the private home.
 
-        Each launch does so, to pick up a later login. The empty mount point of a file that is gone is
-        removed.
+        Each launch does so, to pick up new ones. The empty mount point of a file that is gone is removed.
         """
         for name, target in home.links.items():
-            link = self.path.resolve() / name
-            if (
-                target.exists()
-                and existing_paths([link.parent]) == [str(link.parent)]
-                and not os.path.lexists(link)
-            ):
-                link.symlink_to(target)
+            if target.exists():
+                AgentFolder(self.path).link(name, target)
+        for target in [*home.links.values(), *(Path(file.source) for file in home.copies.values())]:
             if sys.platform == "linux" and not target.exists() and target.is_relative_to(Path.home()):
                 remove_mount_point(str(self.mounted / target.relative_to(Path.home())))
 

@@ -18,6 +18,7 @@ from graithd.state.ports import Ports
 from graithd.state.registry import ChangedSessions, Registry
 from graithd.state.retention_clock import RetentionClock
 from graithd.state.settings import Settings
+from graithd.state.shared_files import SharedFiles
 from protocol.messages import Notice
 from protocol.messages.sessions import Colors
 from protocol.paths import Paths
@@ -49,6 +50,7 @@ class Services:
         self.event_log = EventLog(self.registry.name_of)
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
+        self.shared_files = SharedFiles(self.paths.sandboxes, self.registry.records, self.event_log.emit)
         self.nats = NatsState()
         self.ports = Ports(self.registry)
         self.creations = Creations()

@@ -283,8 +283,8 @@ _FORMATS = {
 
 
 class Models(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or ModelsHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.turns = []  # These are the requests of the agents' main loops.
         self.side_requests = []
@@ -324,10 +324,10 @@ class Models(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class ModelsHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         listing = [{"id": name, "name": f"models/{name}"} for name in self.server.offered]
-        self._reply(200, "application/json", json.dumps({"data": listing, "models": listing}).encode())
+        self.reply(200, "application/json", json.dumps({"data": listing, "models": listing}).encode())
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
@@ -352,7 +352,7 @@ class _Handler(BaseHTTPRequestHandler):
             }
             text = json.dumps({"type": "error", "error": error, "message": step.message})
             headers = step.headers | {"x-amzn-ErrorType": step.kind}
-            return self._reply(step.status, "application/json", text.encode(), headers)
+            return self.reply(step.status, "application/json", text.encode(), headers)
         parts = (
             step
             if isinstance(step, list)
@@ -364,12 +364,12 @@ class _Handler(BaseHTTPRequestHandler):
         frames = [*map(_aws_event if wire is Bedrock else _server_sent, events)]
         if isinstance(step, Cut):
             frames = frames[: next(index for index, frame in enumerate(frames) if b'"END"' in frame)]
-        self._reply(200, "text/event-stream", b"".join(frames), sized=not isinstance(step, Cut))
+        self.reply(200, "text/event-stream", b"".join(frames), sized=not isinstance(step, Cut))
         if isinstance(step, Cut) and step.until:
             step.until.wait(120)
         return None
 
-    def _reply(self, status, kind, data, headers=None, sized=True):
+    def reply(self, status, kind, data, headers=None, sized=True):
         with contextlib.suppress(ConnectionError):  # An agent that is interrupted hangs up.
             self.send_response(status)
             size = {"Content-Length": str(len(data))} if sized else {}

@@ -1,12 +1,15 @@
 """The adapter for Claude Code. graith's hooks come as a plugin, which leaves `--settings` to the user."""
 
 import json
+import re
 import shlex
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from graithd.agents.adapter import (
+    AccountRecord,
     Adapter,
     Injection,
     Integration,
@@ -14,6 +17,10 @@ from graithd.agents.adapter import (
     ProtectedFolder,
     SandboxHome,
     SavedConversation,
+    SharedFile,
+    TokenFormat,
+    UnreachableLogin,
+    object_at,
     read_json,
     read_json_lines,
     write_if_changed,
@@ -26,10 +33,29 @@ _HOOK_EVENTS = (
     *("PostToolUse", "PostToolUseFailure", "Stop", "StopFailure"),
 )
 _LINKED_FILES = (
-    *("settings.json", ".credentials.json", "CLAUDE.md", "keybindings.json"),
-    *("statusline.sh", "statusline-command.sh"),
-    *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
+    *("CLAUDE.md", "keybindings.json", "statusline.sh", "statusline-command.sh"),
+    *("agents", "commands", "hooks", "output-styles", "rules", "skills"),
+    # The plugins folder is not linked whole, since plugins keep their data in it.
+    *("plugins/cache", "plugins/marketplaces", "plugins/repos"),
 )
+_PLUGIN_LISTS = "plugins/installed_plugins.json", "plugins/known_marketplaces.json"
+_COMMAND_SETTINGS = (
+    *("env", "hooks", "statusLine", "subagentStatusLine", "fileSuggestion"),
+    *("apiKeyHelper", "otelHeadersHelper", "extraKnownMarketplaces"),
+)
+_TOKENS = TokenFormat(
+    "accessToken", "refreshToken", "expiresAt", others=("refreshTokenExpiresAt",), lock=".oauth_refresh.lock"
+)
+# Each cloud: the variables that make its login files needless, those files, and the variables that it reads.
+_CLOUDS = {
+    "BEDROCK": (
+        ("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID"),
+        "~/.aws",
+        ("AWS_BEARER_TOKEN_BEDROCK", "AWS_*ACCESS_KEY*", "AWS_SESSION_TOKEN", "AWS_*REGION"),
+    ),
+    "VERTEX": ((), "gcloud's files", ("CLOUD_ML_REGION", "VERTEX_REGION_*")),
+    "FOUNDRY": (("ANTHROPIC_FOUNDRY_API_KEY",), "~/.azure", ()),
+}
 _HOOK_TIMEOUT = 7 * 86400  # This is a week, since the daemon ends the wait at `approvals.timeout`.
 
 _RULES = r"""
@@ -113,15 +139,63 @@ class ClaudeAdapter(Adapter):
     conversations = "claude/projects"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        user_folder = context.folder("CLAUDE_CONFIG_DIR", ".claude")
-        state = read_json(context.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
-        projects = state.get("projects") or {}
-        state["projects"] = {context.worktree: projects[repo]} if repo in projects else {}
-        return SandboxHome(
-            links={f"claude/{name}": user_folder / name for name in _LINKED_FILES},
-            files={"claude/.claude.json": json.dumps(state).encode()},
-            variables=["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_THINKING_TOKENS"],
+        folder, state_file = _folder(context), context.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
+        state, settings = read_json(state_file), folder / "settings.json"
+        project = object_at(state, "projects", repo or "")
+        state["projects"] = dict.fromkeys([context.worktree, repo], project) if project else {}
+        account = AccountRecord("claude/.claude.json", str(state_file), ("oauthAccount", "accountUuid"))
+        linked = [*_LINKED_FILES, *(path.name for path in folder.glob("*.md"))]
+        home = SandboxHome(
+            links={f"claude/{name}": folder / name for name in linked},
+            copies={f"claude/{name}": SharedFile(str(folder / name)) for name in _PLUGIN_LISTS},
+            state={"claude/.claude.json": state},
+            variables=["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_*_TOKENS", "MCP_*", "*_TIMEOUT_MS"],
+            commands={
+                state_file: [state.get("mcpServers"), project.get("mcpServers")],
+                settings: _commands_in(settings),
+                folder / "CLAUDE.md": _imports_in(folder / "CLAUDE.md"),
+            },
+            read=[settings],
+            transcripts={"claude/projects": folder / "projects"},
         )
+        home.copies["claude/.credentials.json"] = SharedFile.login(
+            folder / ".credentials.json", _TOKENS, account
+        )
+        home.copies["claude/settings.json"] = SharedFile(str(settings))
+        if cloud := _cloud(_variables(context)):
+            home.variables += _CLOUDS[cloud][2]
+        if repo:
+            home.notes[f"claude/{_memory_folder(context.worktree)}"] = folder / _memory_folder(repo)
+        if repo and project.get("hasTrustDialogAccepted"):
+            # In a worktree, Claude Code reads the main checkout's local settings, which a sandbox cannot see.
+            local, shared = (Path(repo, f".claude/settings{kind}.json") for kind in (".local", ""))
+            if repo != context.worktree:
+                home.copies["claude/settings.json"] = SharedFile(str(settings), overlay=str(local))
+            home.commands |= {path: _commands_in(path) for path in (local, shared)}
+            approvals = project, read_json(settings), read_json(local)
+            home.commands[Path(repo, ".mcp.json")] = [
+                server
+                for name, server in object_at(read_json(Path(repo, ".mcp.json")), "mcpServers").items()
+                if any(_approves(each, name) for each in approvals)
+            ]
+        return home
+
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        env = _variables(context)
+        if cloud := _cloud(env):
+            keys, files, _ = _CLOUDS[cloud]
+            if any(map(env.get, [*keys, f"CLAUDE_CODE_SKIP_{cloud}_AUTH"])):
+                return None
+            way_on = f"set {keys[0]}" if keys else "use a gateway, with CLAUDE_CODE_SKIP_VERTEX_AUTH"
+            return UnreachableLogin(f"Claude Code logs in to {cloud.title()} through {files}", way_on)
+        if env.get("ANTHROPIC_AUTH_TOKEN") or env.get("ANTHROPIC_API_KEY"):
+            return None
+        if read_json(_folder(context) / "settings.json").get("apiKeyHelper"):
+            return UnreachableLogin("Claude Code gets its key from apiKeyHelper", "set ANTHROPIC_API_KEY")
+        if sys.platform == "darwin" and not env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+            way_on = "run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
+            return UnreachableLogin("Claude Code keeps its login in the macOS Keychain", way_on)
+        return None
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         plugin = integration.folder / "claude"
@@ -149,7 +223,7 @@ class ClaudeAdapter(Adapter):
 
     def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         # The stored path is not enough: after a resume in another folder, the first hook gives a wrong one.
-        found = context.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
+        found = _folder(context).glob(f"projects/*/{conversation.id}.jsonl")
         for path in [*found, *super().transcripts(context, conversation)]:
             if any(entry.get("type") == "user" for entry in read_json_lines(path)):
                 return SavedConversation(conversation.id, str(path))
@@ -173,6 +247,43 @@ class ClaudeAdapter(Adapter):
             cache_write=written,
             cache_write_1h=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
         )
+
+
+def _folder(context: LaunchContext) -> Path:
+    return context.folder("CLAUDE_CONFIG_DIR", ".claude")
+
+
+def _variables(context: LaunchContext) -> dict[str, Any]:
+    """Return the variables that Claude Code runs with, which its settings can add to."""
+    return context.env | object_at(read_json(_folder(context) / "settings.json"), "env")
+
+
+def _cloud(env: dict[str, Any]) -> str | None:
+    chosen = (name for name in _CLOUDS if str(env.get(f"CLAUDE_CODE_USE_{name}")).lower() in ("1", "true"))
+    return next(chosen, None)
+
+
+def _commands_in(settings: Path) -> list[object]:
+    return [*map(read_json(settings).get, _COMMAND_SETTINGS)]
+
+
+def _imports_in(instructions: Path) -> list[str]:
+    """Return the paths from elsewhere that a CLAUDE.md imports, with `@~/path` or `@/path`."""
+    try:
+        return re.findall(r"(?<!\S)@(~?/\S+)", instructions.read_text(errors="replace"))
+    except OSError:
+        return []
+
+
+def _approves(settings: dict[str, Any], server: str) -> bool:
+    """Whether these settings let the repository's `.mcp.json` start a server."""
+    return bool(settings.get("enableAllProjectMcpServers")) or server in (
+        settings.get("enabledMcpjsonServers") or ()
+    )
+
+
+def _memory_folder(checkout: str) -> str:
+    return f"projects/{re.sub('[^A-Za-z0-9]', '-', checkout)}/memory"
 
 
 ADAPTER = ClaudeAdapter()

@@ -6,6 +6,7 @@ import os
 import shlex
 import tomllib
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from graithd.agents.adapter import (
@@ -16,14 +17,21 @@ from graithd.agents.adapter import (
     ProtectedFolder,
     SandboxHome,
     SavedConversation,
+    SharedFile,
+    TokenFormat,
+    UnreachableLogin,
+    object_at,
     parse_json_line,
+    read_json,
 )
 from graithd.agents.programs import run_agent_program
 from graithd.agents.usage import Charge
 from protocol.config.schema import AgentConfig
 
 _HOOK_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
-_LINKED_FILES = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
+_LINKED_FILES = "AGENTS.md", "AGENTS.override.md", "agents", "hooks", "prompts", "rules", "plugins/cache"
+_COMMAND_SETTINGS = "mcp_servers", "hooks", "notify", "model_instructions_file", "skills", "agents"
+_TOKENS = TokenFormat("access_token", "refresh_token", others=("id_token",), renewed_at="last_refresh")
 _HOOK_TIMEOUT = 7 * 86400  # This is a week, since the daemon ends the wait at `approvals.timeout`.
 _LIST_HOOKS_REQUESTS = [
     {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
@@ -92,21 +100,46 @@ class CodexAdapter(Adapter):
     conversations = "codex/sessions"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        user_folder = context.folder("CODEX_HOME", ".codex")
-        try:
-            config = tomllib.loads((user_folder / "config.toml").read_text("utf-8-sig"))
-        except (OSError, ValueError):
-            config = {}
-        args = _inner_sandbox_args(config)
-        if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
-            args += ["-c", f'projects={{{_toml_string(context.worktree)}={{trust_level="trusted"}}}}']
-        keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
-        return SandboxHome(
-            {f"codex/{name}": user_folder / name for name in _LINKED_FILES},
-            {},
-            args,
-            ["OPENAI_*", "CODEX_*", *keys],
+        folder = _folder(context)
+        config = _read_config(folder)
+        # Codex installs its own skills in the skills folder, so the user's are linked one by one.
+        linked = [*_LINKED_FILES, *(f"skills/{path.name}" for path in folder.glob("skills/[!.]*"))]
+        home = SandboxHome(
+            links={f"codex/{name}": folder / name for name in linked},
+            copies={
+                f"codex/{name}": SharedFile(str(folder / name)) for name in ("config.toml", "hooks.json")
+            },
+            args=_inner_sandbox_args(config),
+            variables=["OPENAI_*", "CODEX_*", *_variables_named(object_at(config, "model_providers"))],
+            commands={folder / "config.toml": _commands_in(config)},
+            read=[context.folder("", ".agents/skills")],
+            transcripts={"codex/sessions": folder / "sessions"},
         )
+        home.copies["codex/auth.json"] = SharedFile.login(folder / "auth.json", _TOKENS)
+        home.copies["codex/.env"] = SharedFile.login(folder / ".env")
+        home.commands[folder / "hooks.json"] = read_json(folder / "hooks.json")
+        if repo and object_at(config, "projects", repo).get("trust_level") == "trusted":
+            home.args += ["-c", f'projects={{{_toml_string(context.worktree)}={{trust_level="trusted"}}}}']
+            home.commands[Path(repo, ".codex/config.toml")] = _commands_in(_read_config(Path(repo, ".codex")))
+        return home
+
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        config = _read_config(_folder(context))
+        name = str(config.get("model_provider", "openai"))
+        provider, store = object_at(config, "model_providers", name), config.get("cli_auth_credentials_store")
+        if "auth" in provider:
+            reason = f"Codex gets its key for {name} from a command"
+            return UnreachableLogin(reason, "give that provider an env_key instead")
+        if name == "amazon-bedrock":
+            return UnreachableLogin(
+                "Codex logs in to Bedrock through ~/.aws", "use a provider with an env_key"
+            )
+        if name != "openai" and not provider.get("requires_openai_auth"):
+            return None
+        if store == "keyring" or (store == "auto" and not (_folder(context) / "auth.json").exists()):
+            way_on = 'set cli_auth_credentials_store = "file" in its config.toml and run `codex login`'
+            return UnreachableLogin("Codex keeps its login in the system's keyring", way_on)
+        return None
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.
@@ -158,6 +191,31 @@ class CodexAdapter(Adapter):
         )
 
 
+def _folder(context: LaunchContext) -> Path:
+    return context.folder("CODEX_HOME", ".codex")
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads((folder / "config.toml").read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
+
+
+def _commands_in(config: dict[str, Any]) -> list[object]:
+    named = _variables_named(object_at(config, "mcp_servers"))
+    return [*map(config.get, _COMMAND_SETTINGS), *(f"${name}" for name in named)]
+
+
+def _variables_named(tables: dict[str, Any]) -> list[str]:
+    """Return the variables that the tables of MCP servers or of model providers ask for by name."""
+    names = []
+    for table in (object_at(tables, name) for name in tables):
+        names += [table.get("env_key"), table.get("bearer_token_env_var"), *table.get("env_vars", ())]
+        names += object_at(table, "env_http_headers").values()
+    return [name for name in names if isinstance(name, str)]
+
+
 def _inner_sandbox_args(config: dict[str, Any]) -> list[str]:
     """Return the options that let Codex run commands in graith's sandbox, with no more access than outside.
 
@@ -179,8 +237,15 @@ def _toml_string(text: str) -> str:
 async def _hook_hashes(context: LaunchContext, options: list[str], command: str) -> dict[str, str]:
     """Run Codex to get the hashes by which it trusts graith's hooks. Return none if that fails.
 
-    The user's hooks are left out, so they keep whatever trust they have.
+    Codex notes its trust in a hook of the user's under the path of the hook's file, which in a sandbox is
+    another. So there the hooks whose hashes the user has trusted are returned too.
     """
+    noted = object_at(_read_config(_folder(context.outside)), "hooks", "state") if context.outside else {}
+    trusted = {
+        object_at(noted, key).get("trusted_hash")
+        for key in noted
+        if object_at(noted, key).get("enabled", True)
+    }
     try:
         async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:
             assert server.stdin and server.stdout
@@ -190,7 +255,11 @@ async def _hook_hashes(context: LaunchContext, options: list[str], command: str)
             async for line in server.stdout:
                 if (reply := parse_json_line(line)) and reply.get("id") == 2:
                     hooks = reply["result"]["data"][0]["hooks"]
-                    return {h["key"]: h["currentHash"] for h in hooks if h.get("command") == command}
+                    return {
+                        hook["key"]: hook["currentHash"]
+                        for hook in hooks
+                        if hook.get("command") == command or hook["currentHash"] in trusted
+                    }
     except (OSError, LookupError, ValueError):
         pass
     return {}

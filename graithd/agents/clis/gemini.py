@@ -3,7 +3,6 @@
 Gemini takes no hooks for a single process, so its state is read from its title, screen and chat files.
 """
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,24 @@ from graithd.agents.adapter import (
     ProtectedFolder,
     SandboxHome,
     SavedConversation,
+    SharedFile,
+    TokenFormat,
+    UnreachableLogin,
+    object_at,
+    read_commented_json,
     read_json,
     read_json_lines,
     write_if_changed,
 )
 from graithd.agents.usage import Charge
 from protocol.config.schema import AgentConfig
+
+_LINKED_FILES = "GEMINI.md", "agents", "commands", "hooks", "policies", "skills"
+_COMMAND_SETTINGS = "mcpServers", "hooks", "tools"
+_LOGINS = {
+    "oauth_creds.json": TokenFormat("access_token", "refresh_token", "expiry_date", others=("id_token",)),
+    **dict.fromkeys(["gemini-credentials.json", ".env"]),
+}
 
 _RULES = r"""
 [[rules]]
@@ -69,7 +80,7 @@ class GeminiAdapter(Adapter):
         prompt_args=["--prompt-interactive={prompt}"],
     )
     protected_folders = (ProtectedFolder("GEMINI_CLI_HOME", "", ".gemini"),)
-    login_files = (".gemini/oauth_creds.json",)
+    login_files = ".gemini/oauth_creds.json", ".gemini/gemini-credentials.json"
     command_markers = ("GEMINI_CLI",)
     rules = _RULES
     conversation_options = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
@@ -82,28 +93,49 @@ class GeminiAdapter(Adapter):
     home_variables = {"GEMINI_CLI_HOME": "gemini"}
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        shared = (
-            "settings.json",
-            "oauth_creds.json",
-            "google_accounts.json",
-            "GEMINI.md",
-            "commands",
-            "extensions",
-        )
+        folder, own = _home(context), "gemini/.gemini"
         trusted = any(_is_trusted(context, Path(path)) for path in filter(None, [context.cwd, repo]))
+        # The extensions are linked one by one, so that graith can add its own.
+        linked = [*_LINKED_FILES, *(f"extensions/{path.name}" for path in folder.glob("extensions/*"))]
+        copies = {name: SharedFile(str(folder / name)) for name in ("settings.json", "google_accounts.json")}
+        copies |= {name: SharedFile.login(folder / name, tokens) for name, tokens in _LOGINS.items()}
+        files = [
+            folder / "settings.json",
+            *([Path(repo, ".gemini/settings.json")] if repo and trusted else []),
+        ]
         return SandboxHome(
-            links={f"gemini/.gemini/{name}": _home(context) / name for name in shared},
-            files={
-                "gemini/.gemini/trustedFolders.json": json.dumps(
-                    {context.worktree: "TRUST_FOLDER"} if trusted else {}
-                ).encode()
-            },
+            links={f"{own}/{name}": folder / name for name in linked},
+            copies={f"{own}/{name}": file for name, file in copies.items()},
+            state={f"{own}/trustedFolders.json": {context.worktree: "TRUST_FOLDER"} if trusted else {}},
             variables=["GEMINI_*", "GOOGLE_*"],
+            commands={path: [*map(read_commented_json(path).get, _COMMAND_SETTINGS)] for path in files},
         )
 
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        folder = _home(context)
+        kind = object_at(read_commented_json(folder / "settings.json"), "security", "auth").get(
+            "selectedType"
+        )
+        if kind == "vertex-ai" and not context.env.get("GOOGLE_API_KEY"):
+            return UnreachableLogin(
+                "Gemini CLI logs in to Vertex through gcloud's files", "set GOOGLE_API_KEY"
+            )
+        has_file = any((folder / name).exists() for name in ("gemini-credentials.json", ".env"))
+        if kind == "gemini-api-key" and not (context.env.get("GEMINI_API_KEY") or has_file):
+            return UnreachableLogin("Gemini CLI keeps its key in the system's keyring", "set GEMINI_API_KEY")
+        return None
+
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
-        if context.confine:  # By default each command would need a terminal, which a sandbox cannot open.
-            return Injection(env={"GEMINI_PTY_INFO": "child_process"})
+        if context.confine:
+            extension = {
+                "gemini-extension.json": b'{"name": "graith", "version": "1"}',
+                "GEMINI.md": integration.instruction.encode(),
+            }
+            return Injection(
+                # By default each command would need a terminal, which a partial sandbox cannot open.
+                env={"GEMINI_PTY_INFO": "child_process"},
+                files={f"gemini/.gemini/extensions/graith/{name}": text for name, text in extension.items()},
+            )
         # Gemini reads the GEMINI.md of any folder that it is given, but asks about an untrusted folder.
         folder = Path(context.worktree).with_name("graith")
         if not (integration.instruction and context.graith_made_cwd and _is_trusted(context, folder)):

@@ -21,6 +21,10 @@ from graithd.agents.adapter import (
     ProtectedFolder,
     SandboxHome,
     SavedConversation,
+    SharedFile,
+    TokenFormat,
+    UnreachableLogin,
+    read_commented_json,
     write_if_changed,
 )
 from graithd.agents.programs import run_agent_program
@@ -29,16 +33,21 @@ from protocol.config.schema import AgentConfig
 from protocol.errors import GraithError
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
+_CONFIG_FILES = "config.json", "opencode.json", "opencode.jsonc"
 _LINKED_FILES = (
-    "opencode.json",
-    "opencode.jsonc",
-    "tui.json",
-    "AGENTS.md",
-    "agents",
-    "commands",
-    "skills",
-    "themes",
+    *("AGENTS.md", "themes", "prompts"),
+    *(kind + plural for kind in ("agent", "command", "plugin", "skill", "tool") for plural in ("", "s")),
 )
+_COMMAND_SETTINGS = "mcp", "plugin", "provider", "instructions", "formatter", "lsp", "agent", "skills"
+_PROVIDER_KEYS = """
+ANTHROPIC_* OPENAI_* GEMINI_* OPENROUTER_* GOOGLE_GENERATIVE_AI_API_KEY AZURE_API_KEY AZURE_RESOURCE_NAME
+AWS_BEARER_TOKEN_BEDROCK AWS_REGION AI_GATEWAY_API_KEY CEREBRAS_API_KEY DEEPSEEK_API_KEY FIREWORKS_API_KEY
+GROQ_API_KEY MINIMAX_API_KEY MISTRAL_API_KEY MOONSHOT_API_KEY TOGETHER_API_KEY XAI_API_KEY ZHIPU_API_KEY
+"""
+_LOGINS = {
+    "auth.json": TokenFormat("access", "refresh", "expires"),
+    "mcp-auth.json": TokenFormat("accessToken", "refreshToken", "expiresAt", per_second=1),
+}
 # An id is a timestamp, which gives the order, followed by random characters.
 _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')
 
@@ -100,17 +109,38 @@ class OpenCodeAdapter(Adapter):
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        config, data = (
-            context.folder("XDG_CONFIG_HOME", ".config"),
-            context.folder("XDG_DATA_HOME", ".local/share"),
-        )
-        links = {f"config/opencode/{name}": config / "opencode" / name for name in _LINKED_FILES}
-        links["data/opencode/auth.json"] = data / "opencode/auth.json"
-        keys = "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"
-        # OpenCode installs its plugin library into each new config folder, so it needs npm's settings.
+        config, data = _config_folder(context), context.folder("XDG_DATA_HOME", ".local/share") / "opencode"
+        settings = [*_CONFIG_FILES, "tui.json", "package.json"]
+        copies = {f"config/opencode/{name}": SharedFile(str(config / name)) for name in settings}
+        copies |= {f"data/opencode/{name}": SharedFile.login(data / name, _LOGINS[name]) for name in _LOGINS}
+        # OpenCode never asks whether the user trusts a repository, so the repository's config grants nothing.
+        files = _config_files(context)
         return SandboxHome(
-            links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"]
+            links={f"config/opencode/{name}": config / name for name in _LINKED_FILES},
+            copies=copies,
+            # OpenCode installs its plugin library into each new config folder, so it needs npm's settings.
+            variables=["OPENCODE_*", *_PROVIDER_KEYS.split(), "npm_config_offline", "npm_config_registry"],
+            commands={path: [*map(read_commented_json(path).get, _COMMAND_SETTINGS)] for path in files},
+            read=[
+                *(
+                    context.folder("", name)
+                    for name in (".agents/skills", ".claude/skills", ".claude/CLAUDE.md")
+                ),
+                *files,
+            ],
         )
+
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        models = [*(read_commented_json(path).get("model") for path in _config_files(context)), context.model]
+        provider = str(next(filter(None, reversed(models)), "")).partition("/")[0]
+        if provider == "amazon-bedrock" and not context.env.get("AWS_BEARER_TOKEN_BEDROCK"):
+            return UnreachableLogin(
+                "OpenCode logs in to Bedrock through ~/.aws", "set AWS_BEARER_TOKEN_BEDROCK"
+            )
+        if provider.startswith("google-vertex"):
+            reason = "OpenCode logs in to Vertex through gcloud's files"
+            return UnreachableLogin(reason, "use a provider that takes a key")
+        return None
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()
@@ -176,6 +206,16 @@ class OpenCodeAdapter(Adapter):
             cache_read=cache["read"],
             cache_write=cache["write"],
         )
+
+
+def _config_folder(context: LaunchContext) -> Path:
+    return context.folder("XDG_CONFIG_HOME", ".config") / "opencode"
+
+
+def _config_files(context: LaunchContext) -> list[Path]:
+    """Return the user's config files, of which a later one overrides an earlier."""
+    named = [Path(path)] if (path := context.env.get("OPENCODE_CONFIG")) else []
+    return [*(_config_folder(context) / name for name in _CONFIG_FILES), *named]
 
 
 async def _run(context: LaunchContext, stdout: int | IO[bytes], *args: str) -> None:

@@ -3,7 +3,7 @@
 `Adapter` in graithd/agents/adapter.py explains each member, and what a real CLI must report of its turns.
 """
 
-from graithd.agents.adapter import Adapter, Injection, ProtectedFolder, SandboxHome
+from graithd.agents.adapter import Adapter, Injection, ProtectedFolder, SandboxHome, SharedFile
 from protocol.config.schema import AgentConfig
 
 
@@ -21,9 +21,11 @@ class AcmeAdapter(Adapter):
         return Injection([f"--hook={integration.hook}"])
 
     def home(self, context, repo):
-        return SandboxHome(
-            {"acme/login": context.folder("ACME_HOME", ".acme") / "login"}, variables=["ACME_KEY"]
-        )
+        login = SharedFile.login(context.folder("ACME_HOME", ".acme") / "login")
+        return SandboxHome(copies={"acme/login": login}, variables=["ACME_KEY"])
+
+    def unreachable_login(self, context):
+        return None
 
     def resume(self, context, conversation):
         return ["--chat", conversation.id]

@@ -74,6 +74,7 @@ def test_a_new_cli_takes_one_file_and_the_export(tmp_path):
     [
         *("name", "defaults", "conversation_options", "rules", "protected_folders", "home_variables"),
         *("login_files", "command_markers", "inject", "home", "resume", "fork", "find", "charge"),
+        "unreachable_login",
     ],
 )
 def test_an_adapter_that_omits_a_declaration_does_not_import(name):
@@ -87,6 +88,7 @@ def test_an_adapter_that_omits_a_declaration_does_not_import(name):
     [
         ("protected_folders", (), "has no protected_folders"),
         ("protected_folders", (ProtectedFolder("", ".other"),), "links to ~/.acme/login"),
+        ("login_files", (".acme/key",), "does not share ~/.acme/key"),
         ("rules", 'rules = [{ state = "ready", screen = "(" }]', "not a regular expression"),
         ("rules", 'rules = [{ state = "ready", screen = "a", empty_promt = true }]', "empty_prompt?"),
     ],

@@ -48,7 +48,7 @@ def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, 
 
 
 def test_a_file_that_the_person_has_removed_leaves_no_empty_one(world, configure):
-    login = put(world.home / ".claude/.credentials.json")
+    login = put(world.home / ".claude/CLAUDE.md")
     script = put(world.root / "tools/claude", f"#!/bin/sh\ncat {login}\n")
     script.chmod(0o755)
     configure(f'[agents.claude]\ncommand = "{script}"')

@@ -36,12 +36,10 @@ def models():
 def start(world, models, request):
     """Starts a session of a real agent, and waits for its prompt unless it is given one."""
     world.configure(CONFIG)
-    started = []
 
     def start(agent, name="one", *args):
-        if agent not in started:
+        if not (world.root / "agents" / agent).exists():
             clis.set_up(world, agent, models.url)
-            started.append(agent)
         world.new(name, "--agent", agent, *args)
         session = Session(world, name)
         if not args:

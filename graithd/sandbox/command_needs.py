@@ -1,0 +1,150 @@
+"""Finds the files and variables that the commands in a user's settings need, such as hooks and MCP servers.
+
+Each becomes a grant, so this reads only what no sandbox can write, and follows no link that one could make.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from graithd.sandbox.grants import covering_grant
+from protocol.agent_clis import LOGIN_FILES, PROTECTED_FOLDERS
+
+MAX_LINKS = 40
+LINK_DEPTH = 3  # This reaches skills/NAME/scripts/FILE, in a home where each file is a link of its own.
+
+# These match $NAME, ${NAME}, ${NAME:-default} and OpenCode's {env:NAME}.
+_VARIABLE = re.compile(r"(?:\$\{|\{env:)(\w+)(?::-([^}]*))?\}|\$(\w+)")
+_FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
+_PATH_PREFIX = re.compile(r"^(?:file://|[\w-]+=)")
+# These lead to sockets that a sandbox cannot reach. A script that finds one unset does without.
+_UNREACHABLE = re.compile(r"SSH_AUTH_SOCK|DOCKER_HOST|TMUX.*|DBUS_.*|.*DISPLAY|XDG_RUNTIME_DIR")
+_PROJECT_FILES = "package.json", "pyproject.toml", "pyvenv.cfg", "deno.json", "Gemfile", "requirements.txt"
+_SCRIPT_SUFFIXES = ".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq"
+
+
+class CommandNeeds:
+    """Collects paths to read and variables to pass. `writable` has the paths that any sandbox can write."""
+
+    def __init__(self, env: dict[str, str], writable: list[str]) -> None:
+        self.paths: list[Path] = []
+        self.variables: list[str] = []
+        self._env = env
+        self._writable = writable
+        self._home = Path(os.path.realpath(Path.home()))
+        self._logins = [os.path.realpath(self._home / name) for name in LOGIN_FILES]
+        for variable, default, subpath, _ in PROTECTED_FOLDERS:
+            folder = Path(env.get(variable) or self._home / default, subpath)
+            self._logins += [os.path.realpath(folder / os.path.basename(name)) for name in LOGIN_FILES]
+
+    def add_commands(self, source: Path, commands: object) -> None:
+        """Add what the strings in `commands`, a part of the settings file `source`, mention."""
+        if self._can_be_planted(source):
+            return
+        for text in _strings_in(commands):
+            named = (match[1] or match[3] for match in _VARIABLE.finditer(text))
+            self.variables += (
+                name for name in named if name in self._env and not _UNREACHABLE.fullmatch(name)
+            )
+            for word in {text, *_words(text), *_FILE_REFERENCE.findall(text)}:
+                path = os.path.expanduser(_VARIABLE.sub(self._value, _PATH_PREFIX.sub("", word)))
+                if os.path.isabs(path) and os.path.exists(path):
+                    self._add_named(Path(os.path.normpath(path)))
+
+    def add_linked(self, path: Path, depth: int = LINK_DEPTH) -> None:
+        """Add a file or folder, and whatever the symlinks in it lead to."""
+        if self._add(path):
+            self._add_links_in(path, depth)
+
+    def _add_links_in(self, folder: Path, depth: int) -> None:
+        for entry in _entries(folder) if depth else ():
+            if entry.is_symlink():
+                self.add_linked(Path(entry), depth - 1)
+            elif entry.is_dir() and entry.name not in (".git", "node_modules"):
+                self._add_links_in(Path(entry), depth - 1)
+
+    def _add_named(self, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        if real.is_dir() and not (real.is_relative_to(self._home) or _is_project(real)):
+            return  # A folder such as /tmp or /run would bring other programs' sockets with it.
+        if not self._add(path):
+            return
+        # A virtualenv's python is a link to elsewhere, and needs the folder that holds the link.
+        for program in filter(_is_program, {path, real}):
+            folders = [each for each in program.parents[:3] if not self._home.is_relative_to(each)]
+            if project := next(filter(_is_project, folders), None):
+                self._add(project)
+            if folders and not program.is_symlink():
+                for beside in map(Path, _entries(program.parent)):
+                    if _is_program(beside) or beside.name == "lib":
+                        self._add(beside)
+
+    def _add(self, path: Path) -> bool:
+        real = os.path.realpath(path)
+        if not (os.path.isfile(real) or os.path.isdir(real)) or real.startswith(("/proc/", "/sys/", "/dev/")):
+            return False
+        if any(covering_grant([real], login) for login in self._logins) or self._can_be_planted(path, real):
+            return False
+        self.paths.append(path)
+        return True
+
+    def _can_be_planted(self, path: Path, real: str = "") -> bool:
+        """Whether a sandbox can change where a path leads or, unless `real` is given, what is there."""
+        if not real and covering_grant(self._writable, os.path.realpath(path)):
+            return True
+        return real != str(path) and any(covering_grant(self._writable, link) for link in _links_on(path))
+
+    def _value(self, match: re.Match[str]) -> str:
+        return self._env.get(match[1] or match[3]) or match[2] or match[0]
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(each)
+
+
+def _words(command: str) -> Iterator[str]:
+    """Yield the words of a shell command, and of any command quoted in it, but not the files it writes."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, previous = True, ""
+    try:
+        for word in lexer:
+            if not previous.endswith(">"):
+                yield word
+                yield from _words(word) if " " in word and word != command else ()
+            previous = word
+    except ValueError:  # The text is no shell command.
+        return
+
+
+def _links_on(path: Path) -> Iterator[str]:
+    """Yield the real path of each symlink that is followed to reach a path."""
+    reached, names, followed = "/", [*path.parts[1:]], 0
+    while names and followed < MAX_LINKS:
+        step = os.path.normpath(os.path.join(reached, names.pop(0)))
+        if not os.path.islink(step):
+            reached = step
+            continue
+        yield step
+        target, followed = os.readlink(step), followed + 1
+        reached, names = "/" if target.startswith("/") else reached, [*target.split("/"), *names]
+
+
+def _entries(folder: Path) -> Iterable[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return ()
+
+
+def _is_program(path: Path) -> bool:
+    return os.path.isfile(path) and (path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK))
+
+
+def _is_project(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in _PROJECT_FILES)

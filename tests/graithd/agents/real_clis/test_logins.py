@@ -1,0 +1,122 @@
+"""Three sandboxed sessions of a real CLI, and one run outside, share a login whose refresh token rotates."""
+
+import json
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.graithd.agents.real_clis import clis
+from tests.graithd.agents.real_clis.conftest import CONFIG, TESTED
+from tests.graithd.agents.real_clis.sign_in import LIFETIME, SignInService
+from tests.support.box import SANDBOX, forbid_namespaces
+from tests.support.waiting import until
+
+pytestmark = [
+    pytest.mark.agents,
+    pytest.mark.timeout(400),
+    pytest.mark.parametrize("agent", [name for name in TESTED if name != "gemini"]),
+]
+
+_OUTSIDE = {"claude": ["-p"], "codex": ["exec"], "opencode": ["run"]}
+
+
+@pytest.fixture
+def models(models, world, agent):
+    service = SignInService(world.root, opaque=agent == "claude")
+    yield service
+    service.close()
+
+
+class Subscriber:
+    """A person who uses a CLI with a subscription, and has no API key."""
+
+    def __init__(self, world, service, agent):
+        self._world, self._service, self._agent = world, service, agent
+        clis.set_up(world, agent, service.url)
+        world.env |= service.variables
+        self.file = getattr(self, f"_set_up_{agent}")(world, service.url)
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+
+    def _set_up_claude(self, world, url):
+        del world.env["ANTHROPIC_AUTH_TOKEN"], world.env["ANTHROPIC_BASE_URL"]
+        return world.home / ".claude/.credentials.json"
+
+    def _set_up_codex(self, world, url):
+        world.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"{url}/oauth/token"
+        config = world.home / ".codex/config.toml"
+        text = config.read_text().replace('env_key = "SCRIPTED_KEY"', "requires_openai_auth = true")
+        config.write_text(f'chatgpt_base_url = "{url}"\nfeatures.enable_request_compression = false\n{text}')
+        return world.home / ".codex/auth.json"
+
+    def _set_up_opencode(self, world, url):
+        del world.env["OPENCODE_DISABLE_DEFAULT_PLUGINS"]
+        world.env["OPENCODE_CONFIG_CONTENT"] = json.dumps({"model": "openai/gpt-5.5"})
+        return world.home / "data/opencode/auth.json"
+
+    def log_in(self, account, lifetime=LIFETIME):
+        tokens = self._service.log_in(account, lifetime)
+        access, refresh = tokens["access_token"], tokens["refresh_token"]
+        expires = int(time.time() + lifetime) * 1000
+        claude = {"accessToken": access, "refreshToken": refresh, "expiresAt": expires}
+        codex = {key: tokens[key] for key in ("id_token", "access_token", "refresh_token")}
+        opencode = {"type": "oauth", "access": access, "refresh": refresh, "expires": expires}
+        login = {
+            "claude": {"claudeAiOauth": claude | {"scopes": ["user:inference", "user:profile"]}},
+            "codex": {"tokens": codex | {"account_id": account}, "last_refresh": "2020-01-01T00:00:00Z"},
+            "opencode": {"openai": opencode | {"accountId": account}},
+        }
+        self.file.write_text(json.dumps(login[self._agent]))
+
+    def asks_outside(self, prompt):
+        command = [self._agent, *_OUTSIDE[self._agent], prompt]
+        options = {"cwd": self._world.repo, "env": self._world.env, "stdin": subprocess.DEVNULL}
+        subprocess.run(command, timeout=120, **options)
+
+    def accounts_that_asked(self, prompt):
+        return {self._service.account_of(turn.headers) for turn in self._service.asked(prompt)[-1:]}
+
+
+@pytest.mark.parametrize("level", ["full", "partial"])
+def test_nobody_is_logged_out(world, models, start, agent, level):
+    def ask(asker, prompt):
+        asker.turn(prompt) if asker else person.asks_outside(prompt)
+
+    def everybody_asks(word, order, run=map):
+        """Have each CLI take a turn, and return the account under which each was answered."""
+        prompts = [f"{word} {number}" for number in range(len(order))]
+        list(run(ask, order, prompts))
+        return [person.accounts_that_asked(prompt) for prompt in prompts]
+
+    def time_passes():
+        """Stand in for the hours after which a token expires, by issuing one that has expired already."""
+        models.expire_access_tokens()
+        person.log_in("ann", lifetime=-60)
+        until(lambda: [copy.read_bytes() for copy in copies()] == [person.file.read_bytes()] * 3)
+
+    def copies():
+        return [*world.paths.sandboxes.glob(f"*/home/**/{person.file.name}")]
+
+    world.drop_privileges() if level == "full" else forbid_namespaces(world)
+    world.configure(f'{SANDBOX}read_dirs = ["{world.root}/certificate.pem"]\n{CONFIG}')
+    person = Subscriber(world, models, agent)
+    person.log_in("ann")
+    inside = [start(agent, name) for name in ("one", "two", "three")]
+    assert {session["sandbox_level"] for session in inside} == {level}
+
+    for rotations, (word, order) in enumerate([("heron", [*inside, None]), ("egret", [None, *inside])], 1):
+        time_passes()
+        assert everybody_asks(word, order) == [{"ann"}] * 4
+        assert (models.rotations, models.refusals) == (rotations, 0)
+
+    # The CLIs that lose this race can lose their turn, but not their login.
+    time_passes()
+    models.delay = 1
+    with ThreadPoolExecutor(4) as pool:
+        print(everybody_asks("crane", [*inside, None], pool.map), models.refusals)
+    assert everybody_asks("stork", [*inside, None]) == [{"ann"}] * 4
+    assert models.rotations == 3
+
+    person.file.unlink()
+    until(lambda: not copies())

@@ -60,7 +60,7 @@ class SandboxConfig(Struct):
     command: str = ""
     """The backend's CLI. If none is set, nono is the embedded one."""
     features: list[str] = []
-    """Extra abilities: ssh, clipboard, docker, pty, shm and process-control, or safehouse's own features."""
+    """More: ssh, git-logins, mirror-logins, clipboard, docker, pty, shm, process-control, or safehouse's."""
     read_dirs: list[str] = []
     """More paths that the agent can read. They can hold ~ and globs."""
     write_dirs: list[str] = []

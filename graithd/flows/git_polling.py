@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from graithd.flows.head_watch import HeadWatch
 from graithd.state.fleet import Fleet
 
 POLL_DELAY = 1.0
@@ -11,6 +12,12 @@ CHECK_TIMEOUT = 5.0  # The other sessions do not wait for a tree that takes long
 
 
 async def poll_git_statuses(fleet: Fleet) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(HeadWatch(fleet).run())
+        tasks.create_task(_poll(fleet))
+
+
+async def _poll(fleet: Fleet) -> None:
     while True:
         due = await fleet.git_checks_due.take()
         await asyncio.sleep(POLL_DELAY)

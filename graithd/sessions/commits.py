@@ -13,7 +13,7 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.workspaces.changes.snapshot import check_snapshot_complete
 from graithd.workspaces.changes.uncommitted import TreeChanges, read_changes
-from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
 from graithd.workspaces.git.object_store import copy_objects, temporary_store, with_store
 from graithd.workspaces.git.repository import BaseBranch, current_base, remote_of
 from graithd.workspaces.git.runner import GitRunner
@@ -21,16 +21,9 @@ from graithd.workspaces.merging.merge import Merger
 from graithd.workspaces.merging.reverts import Revert, find_reverts
 from protocol.errors import GraithError
 
-_GIT_OPERATION_FILES = (
-    "rebase-merge",
-    "rebase-apply",
-    "MERGE_HEAD",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "BISECT_LOG",
-)
 _OWN_COMMIT = re.compile(
-    r"^(\w+) (?:commit|cherry-pick|revert|am|gr merge --commit|.*\((?:pick|squash)\))", re.M
+    r"^(\w+) (?:commit|cherry-pick|revert|am|gr merge --commit|graith: from outside|.*\((?:pick|squash)\))",
+    re.M,
 )
 
 
@@ -138,6 +131,7 @@ class SessionWork:
 
     async def head_and_changes(self) -> tuple[str, TreeChanges]:
         """Return the session's HEAD and its uncommitted changes."""
+        await self.session.git_status.sync_if_moved()
         changes = await read_changes(self.tree_git, self.record.workspace.path)
         if not changes.head:
             raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
@@ -190,7 +184,7 @@ class SessionWork:
 
     async def check_no_git_operation(self) -> None:
         """Refuse a session that is in the middle of a merge, rebase, cherry-pick, revert or bisect."""
-        midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _GIT_OPERATION_FILES)
+        midway = is_mid_operation(self.admin_dir)
         if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
             cause = "it is in the middle of a merge, a rebase or a bisect"
             raise GraithError("unfinished", cause, "have it finish that")

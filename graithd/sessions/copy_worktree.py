@@ -14,7 +14,7 @@ from protocol.messages import Notice
 
 
 def session_tree(session: LiveSession, writing: bool = False) -> SessionTree:
-    return SessionTree(session.tree_git(writing), session.record.workspace.path)
+    return SessionTree(session.tree_git(writing), session.record.workspace)
 
 
 async def make_copy(

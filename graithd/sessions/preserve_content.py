@@ -33,7 +33,7 @@ async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
     leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
     await _save_content(session, trash, *leaving, "--branches")
     if os.path.isdir(workspace.path):
-        await session.checkout().sync_branch()
+        await session.git_status.sync_branch()
 
 
 async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
@@ -48,7 +48,7 @@ async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) 
     trashed = SessionContext(session.services, replace(record, workspace=workspace))
     try:
         await session.checkout().keep_side_branches(since=record.created_at.timestamp())
-        if trash.tree:
+        if trash.tree or (workspace.moved_from and os.path.isdir(workspace.path)):
             await _keep_private_refs(trashed, notify)
         await _save_content(trashed, trash, "--branches")
     except (GraithError, OSError) as error:
@@ -64,7 +64,9 @@ async def _save_content(session: SessionContext, trash: Trash, *branches: str) -
     """Copy the LFS objects and submodule commits that the person's refs need, and only the session has."""
     record = session.record
     workspace, admin_dir = record.workspace, trash.admin_dir
-    if admin_dir:  # A worktree's own LFS objects are in the person's repository already.
+    if (
+        not workspace.private_git_dir and admin_dir
+    ):  # A worktree's own LFS objects are in the person's repository already.
         if not ((admin_dir / "modules").is_dir() or Path(workspace.path, ".gitmodules").exists()):
             return
     elif not os.path.isdir(workspace.path):

@@ -74,7 +74,7 @@ async def _find_new_base(lower_session: LiveSession, upper_session: LiveSession,
     assert repo
     merger = Merger(git := with_store(git, store, repo.git_dir), repo)
     if not upper.deleted_at:
-        await upper_session.checkout().sync_branch()
+        await upper_session.git_status.sync_branch()
     base = await current_base(git, repo, lower.workspace.base_branch)
     base_tip = base.commit if base else lower.workspace.base_commit
     lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or start_commit

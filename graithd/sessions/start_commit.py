@@ -75,7 +75,7 @@ async def _branch_of_session(
         raise GraithError("invalid", f"{record.name} does not work on {tilde(repo.path)}", "check --base")
     session = fleet.find(record.id)
     if record.status == "creating" and record.began_setup:
-        await session.checkout().sync_branch()
+        await session.git_status.sync_branch()
     await session.git_status.check()  # The check brings a clone's branch into the repository.
     status = session.git_status.latest
     branch = session.checkout().branch_in_repository(status.branch)

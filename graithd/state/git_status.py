@@ -37,6 +37,7 @@ class GitStatus:
         self._before_check = before_check
         self._synced_commit: str | None = None
         self._delivered: list[str] | None = None  # The refspecs that the clone was last given.
+        self._head_stamp: object = None  # What `Checkout.head_stamp` was before the last sync.
         self._syncing = asyncio.Lock()
         self._began_at: float | None = None  # When the last check began.
         self._as_of: float | None = None  # When the check that produced `latest` began.
@@ -58,7 +59,7 @@ class GitStatus:
     def forget(self) -> None:
         """Drop the status of a deleted session, which would be out of date after a restore."""
         self.latest, self._is_slow = TreeStatus(), False
-        self._synced_commit = self._delivered = self._began_at = self._as_of = None
+        self._synced_commit = self._head_stamp = self._delivered = self._began_at = self._as_of = None
         self._services.git_checks_done.add(self._session.id)
 
     async def follow_move(self) -> Record:
@@ -71,6 +72,34 @@ class GitStatus:
         workspace = replace(workspace, path=path, moved_from=None if is_back else made_at)
         await self._services.registry.observe(record.id, workspace=workspace)
         return replace(record, workspace=workspace)
+
+    @property
+    def can_sync(self) -> bool:
+        """Whether the session's checkout is complete and in its place. It is so while `setup` runs."""
+        return self._is_in_place and (
+            self._session.record.status != "creating" or self._session.record.began_setup
+        )
+
+    async def sync_branch(self) -> bool:
+        """Run `Checkout.sync_branch`, after any run of it that has begun."""
+        async with self._syncing:
+            return await self._session.checkout().sync_branch()
+
+    async def sync_if_moved(self) -> bool:
+        """Sync a sandboxed worktree if the agent or the person has moved its HEAD. Return whether so."""
+        if not (self.can_sync and self._session.record.workspace.sandbox_git):
+            return False
+        async with self._syncing:
+            if not self.can_sync:
+                return False
+            record = await self.follow_move()
+            checkout = self._session.checkout()
+            if (stamp := checkout.head_stamp()) == self._head_stamp:
+                return False
+            self._head_stamp, self._synced_commit = stamp, None
+            with _log_sync_error(record):
+                await checkout.sync_branch()
+            return True
 
     async def check_briefly(self) -> None:
         """Start reading the session's git status, and wait up to `REFRESH_TIMEOUT` for the result.
@@ -121,6 +150,7 @@ class GitStatus:
         workspace, created = record.workspace, record.created_at.timestamp()
         if not workspace.repo:
             return TreeStatus()
+        await self.sync_if_moved()
         status = await read_status(self._session.git(), self._session.tree_git(), workspace, created)
         if workspace.has_private_refs:
             return status._replace(diverged=not await self._sync(record, status.commit))
@@ -164,5 +194,5 @@ async def refresh_statuses(statuses: list[GitStatus]) -> None:
 def _log_sync_error(record: Record) -> Iterator[None]:
     try:
         yield
-    except GraithError as error:
+    except (GraithError, OSError) as error:
         log.warning("cannot sync a clone", extra={"session": record.id, "error": error})

@@ -140,7 +140,7 @@ class SessionSandbox:
             },
             aliases=[*settings.aliases, *aliases_of([*own_read, paths.run, tmp, *sockets])],
         )
-        checkout = self._checkout.for_agent(self._read_only_folder)
+        checkout = self._checkout.for_agent(self._read_only_folder, base.namespaces)
         tools = self._tools.grants(env | _inside_values(env), base.namespaces)
         return base.with_grants(checkout, own, tools, self.private_home.grants(home))._replace(
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)], first_port=self._record.port
@@ -176,7 +176,9 @@ class SessionSandbox:
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         """Return a git runner that is confined to the worktree, read-only unless `writing` is set."""
         env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
-        policy = self.helper_policy(env, [], []).with_grants(self._checkout.for_git(writing))
+        policy = self.helper_policy(env, [], []).with_grants(
+            self._checkout.for_git(writing, self._has_namespaces)
+        )
         return self.git_under(policy, env)
 
     def git_under(self, policy: SandboxPolicy, env: dict[str, str]) -> GitRunner:
@@ -185,7 +187,7 @@ class SessionSandbox:
         def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
             return self.command(policy._replace(write=[*policy.write, *writable]), env)
 
-        return GitRunner(env, confine)
+        return GitRunner(env, confine, located=self._checkout.located(policy.namespaces))
 
     @property
     def _can_block(self) -> bool:

@@ -35,6 +35,9 @@ class Workspace(msgspec.Struct, frozen=True):
     borrowed: bool = False  # The branch existed before the session, and so it stays after a delete.
     subfolder: str = ""  # The agent starts in this folder below `path`.
     moved_from: str | None = None  # The original path, if the user has run `git worktree move`.
+    # If this is set, the folder is a linked worktree to the user, and the agent's git folder is this one.
+    # `clone` is set too, so that a release which does not know this field still confines git there.
+    sandbox_git: str | None = None
 
     @property
     def is_managed(self) -> bool:
@@ -49,7 +52,24 @@ class Workspace(msgspec.Struct, frozen=True):
     @property
     def private_git_dir(self) -> Path | None:
         """The git folder that a sandboxed agent can write to. None if the checkout uses the user's."""
+        if self.sandbox_git:
+            return Path(self.sandbox_git)
         return Path(self.path, ".git") if self.clone else None
+
+    @property
+    def sandbox_git_file(self) -> Path:
+        """The file that the sandbox of a sandboxed worktree has, read-only, in place of its `.git` file."""
+        assert self.sandbox_git
+        return Path(self.sandbox_git).with_name("git-file")
+
+    @property
+    def borrowed_objects(self) -> Path:
+        """The folder in which a sandboxed worktree has hard links to the user's git objects.
+
+        The links take no space, and outlast any `git gc`. They have to be on the repository's file system.
+        """
+        assert self.repo
+        return Path(self.repo.git_dir, "graith/objects", self.admin_dir.name)
 
     @property
     def needs_confined_git(self) -> bool:
@@ -73,6 +93,8 @@ class Workspace(msgspec.Struct, frozen=True):
         """Whether the folder exists, and so does any git folder that it needs in the user's repository."""
         if not os.path.isdir(self.path):
             return False
+        if self.sandbox_git:
+            return os.path.isdir(self.sandbox_git) and self.borrowed_objects.is_dir()
         if self.private_git_dir or not self.repo:
             return True
         return os.path.isdir(self.admin_dir if self.kind == "worktree" else self.repo.git_dir)
@@ -88,11 +110,24 @@ class Workspace(msgspec.Struct, frozen=True):
     def admin_dir(self) -> Path:
         """The worktree's own git folder. It is never read from the `.git` file, which the agent can edit."""
         assert self.repo
-        return Path(self.repo.git_dir, "worktrees", os.path.basename(self.moved_from or self.path))
+        named_after = os.path.dirname(self.sandbox_git) if self.sandbox_git else self.moved_from or self.path
+        return Path(self.repo.git_dir, "worktrees", os.path.basename(named_after))
 
-    def for_sandbox(self) -> "Workspace":
-        """Return this workspace with a private clone in place of a worktree. Other kinds are unchanged."""
-        return msgspec.structs.replace(self, clone=True) if self.kind == "worktree" else self
+    def writable_root(self, path: Path) -> Path:
+        """Return the folder that holds `path` and that an agent can write: its git folder, or its files."""
+        return Path(
+            self.sandbox_git if self.sandbox_git and path.is_relative_to(self.sandbox_git) else self.path
+        )
+
+    def for_sandbox(self, folder: Path | None = None) -> "Workspace":
+        """Return a plain worktree with a private git folder. Other kinds are unchanged.
+
+        That git folder is in `folder`, the sandbox's own, which is named like the worktree. That takes
+        namespaces. With no `folder`, the result is a private clone.
+        """
+        if self.kind != "worktree" or self.private_git_dir:
+            return self
+        return msgspec.structs.replace(self, clone=True, sandbox_git=str(folder / "git") if folder else None)
 
     def depends_on(self, other: "Workspace") -> bool:
         """Whether this workspace's folder or repository is inside the other workspace's folder."""

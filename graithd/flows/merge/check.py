@@ -160,9 +160,7 @@ class TrialRunner:
             port = lease.enter_context(self._fleet.ports.reserve())
             async with self._trial(job, secrets.token_hex(4), port) as trial:
                 git = self._git_in(trial)
-                for warning in await _checkout_of(job, trial, git).make(
-                    job.commit, work.checkout.private_lfs_root
-                ):
+                for warning in await _checkout_of(job, trial, git).make(job.commit, work.record.workspace):
                     job.notify(Notice(warning))
                 for folder in trial.folders:
                     folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -30,12 +30,12 @@ from graithd.workspaces.git.submodules import (
     resolve_url,
 )
 from graithd.workspaces.git.visible_settings import without_login
-from graithd.workspaces.workspace import Repository, remove_tree
+from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.errors import GraithError
 
 REFRESH_SILENCE_TIMEOUT = 10.0
 
-_CONFIG_LOCK = asyncio.Lock()  # Worktrees share one config, and git fails rather than wait for its lock.
+CONFIG_LOCK = asyncio.Lock()  # Worktrees share one config, and git fails rather than wait for its lock.
 
 
 @dataclass
@@ -66,7 +66,8 @@ class CheckoutWriter:
     is_trial: bool = False  # A trial borrows the user's objects, and treats missing content as an error.
     # These folders of LFS objects are searched besides the user's own.
     lfs_stores: list[lfs.LfsStore] = field(default_factory=list)
-    clone: Path | None = None  # In a trial, the sandboxed session's folder, which may have LFS objects.
+    clone: Workspace | None = None  # In a trial, the sandboxed session, which may have LFS objects.
+    git_dir: Path | None = None  # The checkout's git folder, unless that is `.git`.
     warnings: list[str] = field(default_factory=list)
     _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # A parent precedes its children.
     _lfs_folders: list[Path] = field(default_factory=list)
@@ -74,7 +75,7 @@ class CheckoutWriter:
 
     async def fill(self, commit: str) -> None:
         """Fetch the LFS objects and submodules of `commit` into a clone or trial that has no files yet."""
-        level = await self._top(GitDir.at(self.git, self.tree / ".git"), commit)
+        level = await self._top(GitDir.at(self.git, self.git_dir or self.tree / ".git"), commit)
         await self._fill_lfs(level, GitDir.of(self.git, self.repo))
         await self._fill_submodules(level)
 
@@ -95,7 +96,9 @@ class CheckoutWriter:
         # A submodule commit made by an unsandboxed session exists only in that worktree's git folder.
         sources = [own, *(RepositoryLocation(each, each) for each in own.git_dir.glob("worktrees/*"))]
         url = await remote_url(GitDir.of(self.git, self.repo))
-        in_clone = [RepositoryLocation(self.clone / ".git", self.clone)] if self.clone else []
+        in_clone = []
+        if self.clone and self.clone.private_git_dir:
+            in_clone.append(RepositoryLocation(self.clone.private_git_dir, Path(self.clone.path)))
         return _Level(folder, commit, Path(), own, sources, url, is_trusted=True, in_clone=in_clone)
 
     @property
@@ -121,7 +124,7 @@ class CheckoutWriter:
         stores = [await lfs.store_of(downloader), *self.lfs_stores]
         stores += [lfs.LfsStore(source.git_dir / "lfs/objects") for source in level.sources]
         if self.clone:
-            stores += [lfs.store_in(self.clone, each.git_dir) for each in level.in_clone]
+            stores += [lfs.store_in(self.clone.writable_root(x.git_dir), x.git_dir) for x in level.in_clone]
         missing = await lfs.copy_objects(pointers, stores, target)
         missing = await lfs.only_tracked(level.folder, str(level.commit), missing)
         if missing and (self.is_trial or await lfs.downloads_everything(downloader)):
@@ -176,7 +179,7 @@ class CheckoutWriter:
         await self._fetch(folder, module, sources, url if may_fetch else None)
         await download_blobs(folder, [f"{module.commit}^{{tree}}"], self.report)
         await folder.run("update-ref", "--no-deref", "HEAD", module.commit)
-        async with _CONFIG_LOCK:
+        async with CONFIG_LOCK:
             if not await parent.folder.query("config", f"submodule.{module.name}.url"):
                 await parent.folder.run("config", f"submodule.{module.name}.url", self._url_to_store(url))
         self._submodules.append((parent.path, module))

@@ -23,6 +23,7 @@ from graithd.workspaces.git.git_dir import (
     GitDir,
     copy_git_dir,
     download_blobs,
+    link_objects,
     server_command,
     without_store,
 )
@@ -44,7 +45,7 @@ class Clone:
         self._repo = workspace.repo
         self._transfer = ContentTransfer(git, confined, workspace)
         self._admin = str(workspace.private_git_dir)
-        self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
+        self._refs = f"refs/graith/{workspace.admin_dir.name}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._fetched = f"{self._refs}/heads/{workspace.branch}"
         # This ref records where graith last put the user's branch. It is deleted for good once the user has
@@ -54,19 +55,24 @@ class Clone:
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
         """Make the clone with the user's refs, settings and objects, but no files. This needs no lock."""
         own, tree = GitDir.of(without_store(self._git), self._repo), Path(self._workspace.path)
-        tree.mkdir(parents=True)
+        tree.mkdir(parents=True, exist_ok=bool(self._workspace.sandbox_git))
         if commit:  # A partial clone may lack the commit's files, and the confined checkout has no network.
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
-        report("Cloning")
-        await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
+        if self._workspace.sandbox_git:
+            clone = await copy_git_dir(own, Path(self._admin), borrow=True, sandboxed=True)
+            await link_objects(own.path, objects := self._workspace.borrowed_objects)
+            (clone.path / "objects/info/alternates").write_bytes(bytes(objects) + b"\n")
+        else:
+            report("Cloning")
+            await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write the files of `commit` into the clone, and return warnings.
 
         Git runs in the sandbox for this, since the commit may name a filter that an agent wrote.
         """
-        tree = Path(self._workspace.path)
-        writer = CheckoutWriter(without_store(self._git), self._confined, self._repo, tree, report)
+        tree, git = Path(self._workspace.path), without_store(self._git)
+        writer = CheckoutWriter(git, self._confined, self._repo, tree, report, git_dir=Path(self._admin))
         return await check_out_populated(writer, str(self._workspace.branch), commit)
 
     async def sync(self) -> bool:
@@ -76,18 +82,7 @@ class Clone:
         """
         git, repo = self._git, self._repo.path
         wanted = await self._tip_in_clone()
-        source = f"--upload-pack={server_command(self._confined, 'upload-pack')}", self._admin
-        await git.run(
-            repo,
-            "fetch",
-            *QUIET_FETCH,
-            "--prune",
-            *source,
-            f"+refs/heads/*:{self._refs}/heads/*",
-            step=CONFINED_STEP,
-        )
-        others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
-        await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
+        await self._fetch_branches()
         agents, users, synced = await self._tips()
         if wanted != agents and wanted == await self._tip_in_clone():
             return False  # Git skips a branch that has a new shallow root, and reports success.
@@ -208,6 +203,15 @@ class Clone:
         if self._repo.exists:
             await self.withdraw_branch()
             await self.forget()
+
+    async def _fetch_branches(self, *refspecs: str) -> None:
+        """Fetch the clone's branches and any other `refspecs`, with the content that the branches need."""
+        # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
+        source = f"--upload-pack={server_command(self._confined, 'upload-pack', self._admin)} #", os.sep
+        options = *QUIET_FETCH, "--prune", *source, f"+refs/heads/*:{self._refs}/heads/*", *refspecs
+        await self._git.run(self._repo.path, "fetch", *options, step=CONFINED_STEP)
+        others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
+        await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
 
     async def _tip_in_clone(self) -> str | None:
         return await self._confined.commit_of(self._workspace.path, self._branch)

@@ -12,7 +12,8 @@ _PREFIX = b"gitdir: "
 
 def moved_to(workspace: Workspace) -> str | None:
     """Return the new path of a worktree that `git worktree move` has moved, or None if it has not moved."""
-    if workspace.kind not in ("worktree", "shared") or workspace.clone or not workspace.repo:
+    is_linked = workspace.sandbox_git or not workspace.clone
+    if workspace.kind not in ("worktree", "shared") or not is_linked or not workspace.repo:
         return None
     tree = None if os.path.isdir(workspace.path) else worktree_path_of(workspace.admin_dir)
     return str(tree) if tree and (tree / ".git").is_file() else None

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from graithd.workspaces.git import gitconfig, lfs
@@ -39,7 +40,9 @@ def receive_pack_option(confined: GitRunner, git_dir: Path) -> str:
     The receiving git runs in the sandbox of `confined`.
     """
     settings = {"receive.autogc": "false", "receive.shallowUpdate": "true"}
-    return f"--receive-pack={server_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
+    # A submodule's `core.worktree` is relative, and leads nowhere unless the git folder is at its usual path.
+    serve = f"--work-tree={git_dir}", "receive-pack", str(git_dir)
+    return f"--receive-pack={server_command(confined.with_config(settings), *serve)} #"
 
 
 @dataclass
@@ -84,7 +87,7 @@ class ContentTransfer:
 
     def _lfs_store(self, session: RepositoryLocation) -> lfs.LfsStore:
         if self.workspace.private_git_dir:
-            return lfs.store_in(self.workspace.path, session.git_dir)
+            return lfs.store_in(self.workspace.writable_root(session.git_dir), session.git_dir)
         return lfs.LfsStore(session.git_dir / "lfs/objects")
 
     async def _save(
@@ -107,7 +110,8 @@ class ContentTransfer:
                 if held and not (target.git_dir / "HEAD").exists():
                     await init_git_dir(self.git, target.git_dir, own)
                 folder = GitDir.at(self.git, target.git_dir)
-                if saved := [each for each in held if await self._fetch(folder, target, held[each], each)]:
+                fetch = partial(self.fetch_submodule, folder, may_be_shallow=target.is_fallback)
+                if saved := [each for each in held if await fetch(held[each], each)]:
                     await self._save(folder, target, sources, (*saved, "--not", "--branches", "--remotes"))
                 held = {commit: source for commit, source in held.items() if commit not in saved}
 
@@ -117,8 +121,8 @@ class ContentTransfer:
                 return source
         return None
 
-    async def _fetch(
-        self, folder: GitDir, target: RepositoryLocation, source: RepositoryLocation, commit: str
+    async def fetch_submodule(
+        self, folder: GitDir, source: RepositoryLocation, commit: str, may_be_shallow: bool
     ) -> bool:
         """Fetch a submodule's `commit` from the session into `folder`, the user's copy of that submodule.
 
@@ -132,7 +136,7 @@ class ContentTransfer:
         serve = f"--work-tree={source.git_dir}", "upload-pack", str(source.git_dir)
         # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
         upload = f"--upload-pack={server_command(server, *serve)} #"
-        options = *QUIET_FETCH, upload, *(["--update-shallow"] if target.is_fallback else [])
+        options = *QUIET_FETCH, upload, *(["--update-shallow"] if may_be_shallow else [])
         await folder.run("fetch", *options, os.sep, f"{commit}:{PIN_REFS}/{commit}", step=CONFINED_STEP)
         return await folder.has(f"{PIN_REFS}/{commit}")
 

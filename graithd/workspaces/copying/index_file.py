@@ -22,6 +22,10 @@ ObjectId = Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")
 GITLINK_MODE = 0o160000
 
 _ENTRY = re.compile(rb"([0-7]+) ([0-9a-f]+) \d\t([^\0]+)\0(?:  .*\n)*?  size: (\d+)\tflags: ([0-9a-f]+)\n")
+_STAMP = re.compile(
+    rb"[0-7]+ [0-9a-f]+ \d\t([^\0]+)\0  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n"
+    rb"  dev: (\d+)\tino: (\d+)\n  uid: (\d+)\tgid: (\d+)\n"
+)
 _STAGE = 0x3000
 _STAGE_AND_ASSUME_UNCHANGED = _STAGE | 0x8000
 _INTENT_TO_ADD_AND_SKIP_WORKTREE = 0x6000_0000
@@ -39,6 +43,10 @@ class IndexEntry(msgspec.Struct, array_like=True, frozen=True):
 
 async def read_index(git: GitRunner, folder: Path) -> list[IndexEntry]:
     listing = await git.pipe(folder, "ls-files", "--stage", "--debug", "-z")
+    return _parse(listing)
+
+
+def _parse(listing: bytes) -> list[IndexEntry]:
     kept = _STAGE_AND_ASSUME_UNCHANGED | _INTENT_TO_ADD_AND_SKIP_WORKTREE
     entries = [
         IndexEntry(path, int(mode, 8), name.decode(), int(flags, 16) & kept, int(size))
@@ -49,15 +57,30 @@ async def read_index(git: GitRunner, folder: Path) -> list[IndexEntry]:
     return entries
 
 
-def encode_index(entries: list[IndexEntry], object_format: str) -> bytes:
-    """Encode entries as version 3 of gitformat-index(5). Times are zero, so git looks at each file again."""
+async def copy_index(git: GitRunner, folder: Path, object_format: str) -> bytes:
+    """Return a copy of a checkout's index that is for the same files, and so keeps their times."""
+    listing = await git.pipe(folder, "ls-files", "--stage", "--debug", "-z")
+    stamps = {path: [*map(int, numbers)] for path, *numbers in _STAMP.findall(listing)}
+    entries = [entry for entry in _parse(listing) if not entry.flags & _STAGE]
+    return encode_index(entries, object_format, stamps)
+
+
+def encode_index(
+    entries: list[IndexEntry], object_format: str, stamps: dict[bytes, list[int]] | None = None
+) -> bytes:
+    """Encode entries as version 3 of gitformat-index(5).
+
+    `stamps` has each file's times, device, inode and owners. Without them git looks at each file again.
+    """
     parts = [b"DIRC", struct.pack(">II", 3, len(entries))]
     for entry in sorted(entries, key=lambda each: (each.path, each.flags & _STAGE)):
         check_path(entry.path)
         extended = (entry.flags & _INTENT_TO_ADD_AND_SKIP_WORKTREE) >> 16
         flags = entry.flags & _STAGE_AND_ASSUME_UNCHANGED | min(len(entry.path), _MAX_NAME_LENGTH)
         flag_bytes = struct.pack(">HH", flags | _EXTENDED, extended) if extended else struct.pack(">H", flags)
-        fields = struct.pack(">24xI8xI", entry.mode, entry.size) + bytes.fromhex(entry.object) + flag_bytes
+        stamp = (stamps or {}).get(entry.path, [0] * 8)
+        numbers = struct.pack(">10I", *stamp[:6], entry.mode, *stamp[6:], entry.size)
+        fields = numbers + bytes.fromhex(entry.object) + flag_bytes
         parts.append(fields + entry.path + bytes(8 - (len(fields) + len(entry.path)) % 8))
     data = b"".join(parts)
     return data + hashlib.new(object_format, data).digest()

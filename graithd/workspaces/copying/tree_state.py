@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from graithd.workspaces.copying.index_file import GITLINK_MODE, IndexEntry, ObjectId, check_path, read_index
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
@@ -19,6 +20,7 @@ from graithd.workspaces.git import lfs
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.runner import GitError, GitRunner
 from graithd.workspaces.git.visible_settings import without_login
+from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.text import listed
 
@@ -100,9 +102,10 @@ class SessionTree:
     The methods take the relative path of a nested repository, or b"" for the checkout's own repository.
     """
 
-    def __init__(self, git: GitRunner, path: str) -> None:
+    def __init__(self, git: GitRunner, workspace: Workspace) -> None:
         self.git = git
-        self.files = SafeFolder(path)
+        self.files = SafeFolder(workspace.path)
+        self._workspace = replace(workspace, path=str(self.folder()))
         self._layouts: dict[bytes, list[str]] = {}
 
     def folder(self, path: bytes = b"") -> Path:
@@ -110,15 +113,19 @@ class SessionTree:
 
     async def git_dir(self, path: bytes, common: bool = True) -> GitDir:
         _, own, shared = await self._layout(path)
-        found = Path(shared if common else own)
-        if self.git.confine and not found.is_relative_to(self.folder()):
+        found, workspace = Path(shared if common else own), self._workspace
+        if workspace.sandbox_git and found.is_relative_to(workspace.admin_dir):
+            # The sandbox has the private git folder mounted in place of the user's.
+            found = workspace.sandbox_git / found.relative_to(workspace.admin_dir)
+        if self.git.confine and not found.is_relative_to(workspace.writable_root(found)):
             raise GitError("rev-parse", "its .git leads out of the sandbox")
         return GitDir(self.git, self.folder(path), found)
 
     async def git_files(self, path: bytes, common: bool = True) -> GitFiles:
         found = (await self.git_dir(path, common)).path
         if self.git.confine:
-            return GitFiles(self.files, os.fsencode(found.relative_to(self.folder())))
+            root = self._workspace.writable_root(found)
+            return GitFiles(SafeFolder(root), os.fsencode("/".join(found.relative_to(root).parts)))
         return GitFiles(SafeFolder(found), b"")
 
     async def object_format(self, path: bytes) -> ObjectFormat:
@@ -137,7 +144,9 @@ class SessionTree:
         return self._layouts[path]
 
     async def lfs_store(self, git_dir: GitDir) -> lfs.LfsStore:
-        return lfs.store_in(self.folder(), git_dir.path) if self.git.confine else await lfs.store_of(git_dir)
+        if self.git.confine:
+            return lfs.store_in(self._workspace.writable_root(git_dir.path), git_dir.path)
+        return await lfs.store_of(git_dir)
 
 
 async def read_tree_state(tree: SessionTree, name: str, logins: bool = False) -> TreeState:

@@ -29,6 +29,16 @@ _LOCATING_VARIABLES = (
 )
 _PACK_FILES = ".pack", ".idx", ".promisor", ".mtimes"
 _MAX_COPY_ATTEMPTS = 5
+_OPERATION_FILES = (
+    "rebase-merge",
+    "rebase-apply",
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+)
+
+_Copy = Callable[[Path, Path], object]
 
 
 def without_store(git: GitRunner) -> GitRunner:
@@ -164,7 +174,26 @@ def object_folders(git_dir: Path) -> list[Path]:
     return folders
 
 
-def _copy_objects(source: Path, target: Path) -> None:
+async def link_objects(git_dir: Path, target: Path) -> None:
+    """Fill the folder `target` with hard links to a repository's objects, or copies where links fail."""
+    target.mkdir(parents=True, exist_ok=True)
+    for folder in object_folders(git_dir):
+        await finish_in_thread(_copy_objects, folder, target, _link_or_copy)
+
+
+def is_mid_operation(git_dir: str | Path) -> bool:
+    """Whether a checkout is in the middle of a merge, a rebase, a cherry-pick, a revert or a bisect."""
+    return any(os.path.lexists(Path(git_dir, name)) for name in _OPERATION_FILES)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve() if source.is_symlink() else source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _copy_objects(source: Path, target: Path, copy: _Copy = shutil.copyfile) -> None:
     """Copy an object folder, even while a `git gc` is running in it.
 
     A gc moves loose objects into packs, so the packs are copied last, and a file that vanishes starts the
@@ -172,21 +201,21 @@ def _copy_objects(source: Path, target: Path) -> None:
     """
     for attempts_left in reversed(range(_MAX_COPY_ATTEMPTS)):
         try:
-            _copy_files(source, target, source.glob("[0-9a-f][0-9a-f]/[0-9a-f]*"))
+            _copy_files(source, target, source.glob("[0-9a-f][0-9a-f]/[0-9a-f]*"), copy)
             # One listing has either all of the old packs or the whole new one. Two listings might not.
             packs = {file for file in source.glob("pack/[!.]*") if file.suffix in _PACK_FILES}
-            _copy_files(source, target, packs)
+            _copy_files(source, target, packs, copy)
             return
         except FileNotFoundError:
             if not attempts_left:
                 raise
 
 
-def _copy_files(source: Path, target: Path, files: Iterable[Path]) -> None:
+def _copy_files(source: Path, target: Path, files: Iterable[Path], copy: _Copy) -> None:
     for file in files:
-        if not (copy := target / file.relative_to(source)).exists():
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(file, copy)
+        if not (new := target / file.relative_to(source)).exists():
+            new.parent.mkdir(exist_ok=True)
+            copy(file, new)
 
 
 async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:

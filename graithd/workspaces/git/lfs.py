@@ -70,7 +70,7 @@ class LfsStore(NamedTuple):
 
 
 def store_in(tree: str | Path, git_dir: Path | None = None) -> LfsStore:
-    """Return the LFS folder of the clone or trial at `tree`, or of its submodule with that `git_dir`."""
+    """Return the LFS folder of the clone or trial at `tree`, or of the git folder `git_dir` below it."""
     return LfsStore(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
 
 

@@ -74,6 +74,8 @@ class GitRunner:
     # A hook may be among the files that an agent has just changed, so none runs by default.
     settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
     hook_env: Callable[[dict[str, str]], dict[str, str]] = dict  # This adjusts `env` when hooks run.
+    # A checkout and its git folder, for a sandbox in which the checkout's `.git` file leads nowhere.
+    located: tuple[str, str] | None = None
 
     @property
     def config_options(self) -> list[str]:
@@ -165,6 +167,8 @@ class GitRunner:
         if not search:
             # Otherwise a checkout that has lost its `.git` would be taken for part of a repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
+        if self.located and self.located[0] == os.path.realpath(folder) and "GIT_DIR" not in env:
+            env["GIT_WORK_TREE"], env["GIT_DIR"] = self.located
         command = next(arg for arg in args if arg != "-c" and "=" not in arg)
         step = step or GitStep(
             "", lambda _: None, CONFINED_SILENCE_TIMEOUT if self.confine else SILENCE_TIMEOUT

@@ -61,11 +61,6 @@ class Checkout:
         """The git folder that holds the HEAD and the index of a worktree or a clone."""
         return str(self.workspace.admin_dir)
 
-    @property
-    def private_lfs_root(self) -> Path | None:
-        """The folder below which the session has LFS objects that the user's repository may lack, if any."""
-        return None
-
     # Creating and removing.
 
     async def create(self, start: str, report: Report) -> list[str]:
@@ -115,6 +110,15 @@ class Checkout:
         Return whether the user's branch then has all of the session's commits. For a worktree it always does.
         """
         return True
+
+    @property
+    def watched_folders(self) -> list[Path]:
+        """The folders in which a file is renamed or removed whenever `sync_branch` has work to do at once."""
+        return []
+
+    def head_stamp(self) -> object:
+        """Return a value that changes whenever `sync_branch` has work to do at once. This runs no git."""
+        return None
 
     async def pending_updates(self) -> list[str]:
         """Return refspecs that give a private clone the user's commits on the base or the session's branch.

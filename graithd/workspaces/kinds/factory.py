@@ -6,6 +6,7 @@ from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.checkout import Checkout, TreeGit
 from graithd.workspaces.kinds.linked_worktree import LinkedWorktree
 from graithd.workspaces.kinds.private_clone import PrivateClone
+from graithd.workspaces.kinds.sandboxed_worktree import SandboxedWorktree
 from graithd.workspaces.kinds.scratch_folder import ScratchFolder
 from graithd.workspaces.workspace import Workspace
 
@@ -15,7 +16,9 @@ def open_checkout(
 ) -> Checkout:
     """Return the right kind of `Checkout` for a session's folder. This runs no command and reads no file."""
     kind = Checkout
-    if workspace.clone:
+    if workspace.sandbox_git:
+        kind = SandboxedWorktree
+    elif workspace.clone:
         kind = PrivateClone
     elif workspace.kind == "worktree":
         kind = LinkedWorktree

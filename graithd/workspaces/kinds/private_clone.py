@@ -1,4 +1,4 @@
-"""The workspace of a sandboxed session."""
+"""The workspace of a session whose sandbox has no namespaces, or was made by an earlier release."""
 
 import asyncio
 import os
@@ -40,10 +40,6 @@ class PrivateClone(Checkout):
     @property
     def admin_dir(self) -> str:
         return self.git_dir
-
-    @property
-    def private_lfs_root(self) -> Path:
-        return Path(self.workspace.path)
 
     async def create(self, start: str, report: Report) -> list[str]:
         if not self.workspace.is_managed:

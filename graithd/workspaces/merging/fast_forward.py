@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.changes.uncommitted import TreeChanges, read_changes
+from graithd.workspaces.checkouts.worktree_guard import sandboxed_branch_at
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.git.runner import GitError, GitRunner, GitStep
@@ -105,6 +106,11 @@ async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | N
     if is_being_rebased(repo, ref):
         raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
     checkout = await checkout_holding(git, repo, ref)
+    if checkout and (sandboxed := await sandboxed_branch_at(git, repo, checkout)):
+        if sandboxed != branch:
+            cause = f"{branch} is checked out in {tilde(checkout)}, a sandboxed session's folder"
+            raise GraithError("in_use", cause, f"run `git switch {sandboxed}` there")
+        return None  # Only git in the sandbox may update those files.
     if checkout and os.path.lexists(os.path.join(checkout, ".git")) and not await _is_bare(git, checkout):
         return checkout
     return None

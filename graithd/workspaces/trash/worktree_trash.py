@@ -17,6 +17,7 @@ from graithd.workspaces.checkouts.populate import populate_worktree, write_index
 from graithd.workspaces.checkouts.relink import link_worktree
 from graithd.workspaces.checkouts.worktree import check_out, link_git_crypt_keys, worktree_path_of
 from graithd.workspaces.git import lfs
+from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.repository import checkout_holding, is_ancestor
 from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.trash.base import FOLDER_LOST_WARNING, Trash
@@ -51,6 +52,7 @@ class WorktreeTrash(Trash):
         self._git, self._repo_lock, self._report = git, repo_lock, report
         self._repo = workspace.repo
         self._admin, self._saved_admin = workspace.admin_dir, folder / "git"
+        self._checkout = GitDir(git, self._path, self._admin)  # This is for its HEAD and its index.
         self._admin_draft = Path(self._repo.git_dir, f"graith-{folder.name}.part")
         self._pack, self._lfs = folder / "objects.pack", lfs.LfsStore(folder / "lfs")
         self._refs = f"refs/graith/{folder.name}"
@@ -116,12 +118,14 @@ class WorktreeTrash(Trash):
             return [*warnings, f"{tilde(self._repo.path)} no longer knows its worktree, so git fails in it"]
         try:
             async with self._repo_lock:
-                await link_worktree(git, self._workspace)
+                await self._link()
                 warnings += await self._reattach_commits(head, tip, is_taken)
             # A `snapshot` ref came with no pack, and in a shallow repository a gc can cut off a commit's
             # history.
             if snapshot or Path(self._repo.git_dir, "shallow").exists():
-                warnings += await forget_missing_objects(git, tree, ["HEAD"])
+                warnings += await forget_missing_objects(
+                    self._checkout.git, str(self._checkout.cwd), ["HEAD"]
+                )
         except GraithError as error:
             warnings.append(f"its files are back, but {error.message}")
             warnings += await self._keep_commits(head, tip)
@@ -144,6 +148,9 @@ class WorktreeTrash(Trash):
             if not self._workspace.borrowed and await self._branch_holder() == os.path.realpath(self._path):
                 await self._git.run(self._repo.path, "update-ref", "-d", self._branch)
             await asyncio.to_thread(_remove_admin, self._admin)
+
+    async def _link(self) -> None:
+        await link_worktree(self._git, self._workspace)
 
     def _is_registered(self) -> bool:
         return (self._admin / "gitdir").exists()
@@ -178,7 +185,7 @@ class WorktreeTrash(Trash):
         moved since, or is checked out elsewhere (`is_taken`). The refs that kept both commits in the meantime
         are about to be removed.
         """
-        git, tree, warnings = self._git, self._workspace.path, []
+        git, tree, warnings = self._checkout.git, self._checkout.cwd, []
         current = await git.commit_of(tree, "HEAD")
         if head and not current:
             await git.run(tree, "update-ref", "HEAD", head)

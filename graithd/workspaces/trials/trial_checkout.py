@@ -13,7 +13,7 @@ from graithd.workspaces.checkouts.populate import check_out_populated
 from graithd.workspaces.git import gitconfig, lfs
 from graithd.workspaces.git.git_dir import GitDir, copy_git_dir, download_blobs, without_store
 from graithd.workspaces.git.runner import GitRunner, GitStep
-from graithd.workspaces.workspace import Repository
+from graithd.workspaces.workspace import Repository, Workspace
 from protocol.errors import GraithError
 
 TRIAL_BRANCH = "graith-trial"
@@ -33,10 +33,10 @@ class TrialCheckout:
     report: Callable[[str], None]
     store: Path | None = None  # A temporary object store that may hold the commit.
 
-    async def make(self, commit: str, clone: Path | None = None) -> list[str]:
+    async def make(self, commit: str, session: Workspace | None = None) -> list[str]:
         """Check out all of `commit` and return warnings, or raise an error that names what is missing.
 
-        LFS objects are also taken from `clone`, the folder of the sandboxed session that made the commit.
+        LFS objects are also taken from `session`, the workspace in which the commit was made.
         """
         own = self._own
         await download_blobs(self._source, [f"{commit}^{{tree}}"], self.report)
@@ -57,7 +57,7 @@ class TrialCheckout:
             self.report,
             is_trial=True,
             lfs_stores=stores,
-            clone=clone,
+            clone=session if session and session.private_git_dir else None,
         )
         return await check_out_populated(writer, TRIAL_BRANCH, commit)
 

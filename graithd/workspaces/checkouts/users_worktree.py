@@ -1,0 +1,80 @@
+"""The user's side of a sandboxed worktree: its git folder in their repository, and the `.git` file.
+
+The agent cannot see that git folder, and git is always given it by name, with no working tree. So nothing
+here depends on what the agent has written.
+"""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from graithd.workspaces.checkouts.shared_files import fill_index
+from graithd.workspaces.checkouts.worktree import link_git_crypt_keys
+from graithd.workspaces.checkouts.worktree_guard import add_guard
+from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.workspace import Workspace
+
+
+class UsersHead(NamedTuple):
+    commit: str
+    is_on_branch: bool  # Whether it is on the session's branch. Otherwise it is detached.
+    # Whether git moved it there from inside the worktree, so that the index and the files went with it.
+    # A branch can also be moved from outside, as `gr merge` moves it.
+    has_files: bool
+
+
+class UsersWorktree:
+    def __init__(self, git: GitRunner, workspace: Workspace) -> None:
+        assert workspace.repo
+        self._git = git
+        self._workspace = workspace
+        self._repo = workspace.repo
+        self.folder = GitDir.at(git.with_config({"core.fsmonitor": "false"}), workspace.admin_dir)
+
+    async def head(self) -> UsersHead | None:
+        """Return the worktree's HEAD, or None while the user is on another branch or in a rebase or merge."""
+        branch = await self.folder.query("symbolic-ref", "--quiet", "HEAD")
+        if is_mid_operation(self.folder.path) or branch not in (None, f"refs/heads/{self._workspace.branch}"):
+            return None
+        if not (commit := await self.folder.git.commit_of(self.folder.cwd, "HEAD")):
+            return None
+        last_logged = await self.folder.run("rev-list", "--walk-reflogs", "-1", "HEAD", "--")
+        return UsersHead(commit, bool(branch), last_logged in (commit, ""))
+
+    async def register_again(self, commit: str) -> None:
+        """Make a new git folder, detached at `commit`, for a worktree that has lost its own."""
+        with tempfile.TemporaryDirectory() as scratch:
+            # Git adds only an empty folder, and names the git folder after it.
+            empty = os.path.join(scratch, self.folder.path.name)
+            options = "--quiet", "--no-checkout", "--detach"
+            await self._git.run(self._repo.path, "worktree", "add", *options, empty, commit)
+            await self.link()
+        link_git_crypt_keys(self._workspace)
+        await fill_index(self.folder)
+
+    async def link(self) -> None:
+        """Point the worktree and its git folder at each other, with the guard's settings in force."""
+        await add_guard(self._git, self._workspace)
+        (self.folder.path / "gitdir").write_bytes(
+            bytes(Path(self._workspace.path).resolve() / ".git") + b"\n"
+        )
+        self.mend_git_file()
+
+    def mend_git_file(self) -> None:
+        """Put back the worktree's `.git` file if it was changed. Anything else of that name is set aside."""
+        file, content = Path(self._workspace.path, ".git"), git_file_content(self.folder.path)
+        if os.path.lexists(file) and not stat.S_ISREG(file.lstat().st_mode):
+            file.rename(f"{file}.moved-{os.urandom(4).hex()}")
+        # The file is written in place, since replacing it would undo the mount that protects it.
+        with open(os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644), "r+b") as opened:
+            if opened.read(len(content) + 1) != content:
+                opened.seek(0)
+                opened.write(content)
+                opened.truncate()
+
+
+def git_file_content(git_dir: Path) -> bytes:
+    return b"gitdir: " + bytes(git_dir) + b"\n"

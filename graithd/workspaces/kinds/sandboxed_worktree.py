@@ -1,0 +1,131 @@
+"""The workspace of a session whose sandbox has namespaces."""
+
+import asyncio
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from graithd.workspaces.checkouts import worktree
+from graithd.workspaces.checkouts.linked_clone import LinkedClone
+from graithd.workspaces.checkouts.relink import link_clone
+from graithd.workspaces.checkouts.shared_files import fill_index
+from graithd.workspaces.checkouts.users_worktree import git_file_content
+from graithd.workspaces.copying.index_file import copy_index
+from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
+from graithd.workspaces.kinds.checkout import Checkout, Report
+from graithd.workspaces.kinds.private_clone import PrivateClone
+from graithd.workspaces.trash.base import Trash
+from graithd.workspaces.trash.sandboxed_worktree_trash import SandboxedWorktreeTrash
+from graithd.workspaces.workspace import remove_tree
+
+_HEAD_FILES = "HEAD", "HEAD.lock", "logs/HEAD", "reftable/tables.list", "info/sparse-checkout"
+
+
+class SandboxedWorktree(PrivateClone):
+    """A linked worktree to the user, in which a sandboxed agent has a git folder of its own.
+
+    To graith it is a private clone whose git folder lies outside its files. See `linked_clone`.
+    """
+
+    async def create(self, start: str, report: Report) -> list[str]:
+        if not self.workspace.is_managed:
+            return []
+        clone = self._clone(writing=True)
+        await self._register(start)
+        await clone.make(report, start)
+        await clone.inherit_sparseness()
+        warnings = await clone.check_out(start, report)
+        await self._fill_users_side(start)
+        return warnings
+
+    async def create_without_files(self, head: str, report: Report) -> None:
+        await self._register(head)
+        await super().create_without_files(head, report)
+
+    async def finish_copy(self, head: str, report: Report) -> list[str]:
+        if os.path.lexists(Path(self.workspace.path, ".gitmodules")):
+            # Copied submodules have their git folders among the files, where the user's git would obey them.
+            await self.work_git.run(self.workspace.path, "submodule", "--quiet", "absorbgitdirs")
+        warnings = await super().finish_copy(head, report)
+        await self._fill_users_side(head)
+        return warnings
+
+    async def discard(self) -> None:
+        if self.workspace.is_managed:
+            await asyncio.to_thread(remove_tree, self.workspace.path)  # This is slow, and needs no lock.
+            async with self.repo_lock:
+                await worktree.discard(self.git, self.workspace)
+                if self.repo.exists:
+                    await self._clone().forget()
+
+    def trash(self, folder: Path, report: Report) -> Trash:
+        if not self.workspace.is_managed:
+            return Checkout.trash(self, folder, report)
+        clone = self._clone(writing=True)
+        return SandboxedWorktreeTrash(self.git, clone, self.workspace, folder, self.repo_lock, report)
+
+    async def relink(self) -> None:
+        if not self.workspace.is_managed:
+            return
+        clone = self._clone(writing=True)
+        clone.write_paths()
+        alternates = FileContent.of(bytes(self.workspace.borrowed_objects) + b"\n")
+        SafeFolder(self.git_dir).write(b"objects/info/alternates", alternates)
+        # A worktree that is in the trash is linked when it is restored.
+        if os.path.isdir(self.workspace.path) and self.workspace.admin_dir.is_dir():
+            await clone.users.link()
+            await link_clone(self.work_git, self.workspace)
+            await self._relink_submodules(clone)
+
+    async def sync_branch(self) -> bool:
+        return not self.workspace.is_managed or await self._clone(writing=True).sync()
+
+    @property
+    def watched_folders(self) -> list[Path]:
+        admin = self.workspace.admin_dir
+        return [Path(self.git_dir), admin, admin / "reftable"] if self.workspace.is_managed else []
+
+    def head_stamp(self) -> object:
+        if not self.workspace.is_managed:
+            return None
+        workspace, stamps = self.workspace, {}
+        files = [
+            folder / name for folder in (Path(self.git_dir), workspace.admin_dir) for name in _HEAD_FILES
+        ]
+        files += [
+            Path(folder, f"refs/heads/{workspace.branch}") for folder in (self.git_dir, self.repo.git_dir)
+        ]
+        files += [
+            workspace.admin_dir / "index",
+            workspace.admin_dir / "index.lock",
+            Path(workspace.path, ".git"),
+        ]
+        for file in files:
+            with contextlib.suppress(OSError):
+                found = file.lstat()
+                stamps[file] = found.st_ino, found.st_mtime_ns, found.st_size
+        return stamps
+
+    def _clone(self, writing: bool = False) -> LinkedClone:
+        return LinkedClone(self.git, self.tree_git(writing), self.workspace)
+
+    async def _register(self, start: str) -> None:
+        async with self.repo_lock:
+            await worktree.register(self.git, self.workspace, start)
+
+    async def _fill_users_side(self, head: str) -> None:
+        clone, object_format = self._clone(), "sha256" if len(head) == 64 else "sha1"
+        seed = await copy_index(self.tree_git(), Path(self.workspace.path), object_format)
+        await fill_index(clone.users.folder, seed)
+        await clone.submodules.update()
+
+    async def _relink_submodules(self, clone: LinkedClone) -> None:
+        """Point each submodule and its git folder at each other. Git links them by relative paths."""
+        files, admin = SafeFolder(self.workspace.path), self.workspace.admin_dir
+        async for pair in clone.submodules.pairs():
+            name = os.fsencode(pair.users.tree.relative_to(self.workspace.path) / ".git")
+            if re.match(rb"gitdir: .*/worktrees/%s/modules/" % admin.name.encode(), files.read(name) or b""):
+                files.write(name, FileContent.of(git_file_content(pair.users.git_dir)))
+                config = "config", "--file", str(pair.agents.git_dir / "config")
+                await self.work_git.run("/", *config, "core.worktree", str(pair.users.tree))

@@ -1,0 +1,236 @@
+"""A session with namespaces: a linked worktree to the person, with a private git folder for its agent."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.graithd.sandbox.conftest import box, configure
+from tests.graithd.sandbox.test_clone import commit
+from tests.graithd.workspaces.repositories import kinds
+from tests.graithd.workspaces.repositories.kinds import files_of, write
+from tests.support.box import SandboxedSession, forbid_namespaces
+from tests.support.waiting import until
+
+__all__ = ["box", "configure"]
+
+pytestmark = [pytest.mark.nono, pytest.mark.skipif(sys.platform != "linux", reason="it takes namespaces")]
+slow = pytest.mark.repositories
+
+
+def shows(world, mine, head):
+    """Wait, without any `gr` command, until the person's git has the session's folder at `head`."""
+    until(lambda: world.git("rev-parse", "HEAD", cwd=mine.tree) == head, describe=world.paths.log.read_text)
+
+
+def agent_reaches(world, mine, revision, expected):
+    until(
+        lambda: mine.run(f"git rev-parse {revision}").output == expected, describe=world.paths.log.read_text
+    )
+
+
+def test_commits_pass_both_ways_and_each_side_keeps_what_it_has_staged(world, box):
+    mine = box()
+    branch, tree = mine.session["branch"], mine.tree
+    assert f"{tree} " in world.git("worktree", "list") and f"[{branch}]" in world.git("worktree", "list")
+    assert world.git("status", "--short", cwd=tree) == ""
+    (tree / "staged-by-me").write_text("mine")
+    world.git("add", "staged-by-me", cwd=tree)
+    first = mine.does(f"{commit('a')}; echo more >> README; echo b > b; git add b")
+    shows(world, mine, first)
+    assert world.git("rev-parse", branch) == first
+    assert world.git("status", "--short", cwd=tree).split() == ["M", "README", "A", "staged-by-me", "??", "b"]
+
+    world.git("commit", "-m", "By hand", cwd=tree)
+    agent_reaches(world, mine, "HEAD", world.git("rev-parse", branch))
+    assert mine.does("git status --short").split() == ["M", "README", "A", "b"]
+    shows(world, mine, amended := mine.does("git commit -qa --amend -m Amended; git rev-parse HEAD"))
+    assert world.git("status", "--short", "--branch", cwd=tree) == f"## {branch}"
+
+    shows(world, mine, mine.does(f"git switch -qc side; {commit('c')}"))
+    assert world.git("status", "--short", "--branch", cwd=tree) == "## HEAD (no branch)"
+    assert world.git("rev-parse", branch) == amended
+    mine.does("git switch -q -")
+    until(lambda: world.git("status", "--short", "--branch", cwd=tree) == f"## {branch}")
+    assert not world.info("box")["diverged"]
+
+
+@slow
+def test_commits_that_both_make_while_no_daemon_runs_are_merged_or_else_both_kept(world, box):
+    mine = box()
+    branch, tree = mine.session["branch"], mine.tree
+
+    def both_commit(agents, persons):
+        job = mine.tmp / "go"
+        mine.does(f"(until test -e {job}; do sleep .05; done; {agents}; rm {job}) >/dev/null 2>&1 &")
+        world.kill()
+        job.touch()
+        until(lambda: not job.exists())
+        return world.commit(tree, persons, "by hand\n")
+
+    theirs = both_commit(commit("a"), "b")
+    until(lambda: world.info("box") and world.git("rev-parse", "HEAD", cwd=tree) != theirs)
+    assert world.git("rev-parse", f"{branch}^2") == theirs == mine.does("git rev-parse HEAD^2")
+    assert world.git("status", "--short", cwd=tree) == "" == mine.does("git status --short")
+
+    theirs = both_commit(commit("same"), "same")
+    until(lambda: world.info("box")["diverged"])
+    assert world.git("rev-parse", branch) == theirs
+    agent_reaches(world, mine, f"local/{branch}", theirs)
+    merged = mine.does(f"git checkout -q .; git merge -q -Xtheirs local/{branch} >&-; git rev-parse HEAD")
+    shows(world, mine, merged)
+    assert world.git("status", "--short", cwd=tree) == "" and not world.info("box")["diverged"]
+
+
+def test_the_agent_changes_nothing_of_the_persons_and_their_git_runs_nothing_of_its(world, box):
+    marker, hooked = world.home / "escaped", world.home / "hooked"
+    write(world, world.repo, {"hooks/pre-commit": f"#!/bin/sh\ntouch {hooked}\n".encode(), "tidy": b"cat\n"})
+    (world.repo / "hooks/pre-commit").chmod(0o755)
+    for key, value in (
+        ("core.hooksPath", "hooks"),
+        ("filter.x.clean", "sh tidy"),
+        ("submodule.recurse", "true"),
+    ):
+        world.git("config", key, value)
+    world.git("config", "diff.x.textconv", "sh tidy")
+    world.git("gc", "--quiet")
+    mine, main = box(), world.git("rev-parse", "main")
+    packs = "$(cat $(git rev-parse --git-path objects/info/alternates))/pack"
+    assert mine.does(f"ls {packs}/*.pack")
+    refused = ["rm .git", "mv .git x", "echo > .git", f"chmod +w {packs}/*.pack", f"rm {packs}/*.pack"]
+    assert mine.can(refused) == []
+    head = mine.does(f"""
+        printf '#!/bin/sh\\ntouch {marker}\\ncat "$@"\\n' > plant; chmod +x plant
+        cp plant tidy; cp plant hooks/pre-commit; chmod +x hooks/pre-commit
+        echo '* filter=x diff=x' > .gitattributes
+        git init -q nested; git -C nested commit -q --allow-empty -m a
+        printf '[submodule "n"]\\npath = nested\\nurl = ./n\\nignore = none\\n' > .gitmodules
+        git add -A 2>&-; git commit -qnm plant 2>&-; git branch -f main HEAD; git rev-parse HEAD
+        for git in git 'git -C nested'; do $git config core.fsmonitor $PWD/plant; done
+    """)
+    shows(world, mine, head)
+    (mine.tree / "README").write_text("edited\n")
+    for command in "status", "diff", "log -p", "stash", "stash pop", "add -A", "commit -am Mine", "status":
+        world.git(*command.split(), cwd=mine.tree)
+    assert hooked.exists() and world.git("rev-parse", "main") == main
+    world.new("upper", "--agent", "box", "--base", "box")
+    SandboxedSession(world, "upper").does("echo u > u; git add u; git commit -qnm u")
+    world.gr("merge", "upper")
+    assert (mine.tree / "u").exists()
+    for command in "delete", "restore", "delete", "purge":
+        world.gr(command, "box")
+    assert not marker.exists()
+    assert mine.session["id"] not in (world.repo / ".git/config").read_text()
+
+
+@slow
+def test_a_gc_takes_nothing_that_the_agent_was_given(world, box):
+    world.git("switch", "-c", "doomed")
+    world.commit(world.repo, "packed", "packed\n")
+    world.git("tag", "-a", "-m", "Tag", "v1")
+    world.git("gc", "--quiet")
+    world.commit(world.repo, "loose", "loose\n")
+    world.git("switch", "main")
+    mine, doomed = box(), world.git("rev-parse", "doomed")
+    shows(world, mine, mine.does(commit("a")))
+    for command in "branch -D doomed", "tag -d v1", "reflog expire --expire=now --all", "gc --prune=now":
+        world.git(*command.split())
+    assert doomed not in world.git("cat-file", "--batch-all-objects", "--batch-check")
+    assert mine.does("git fsck --no-dangling; git show v1:packed doomed:loose") == "packed\nloose"
+    shows(world, mine, mine.does("git gc -q; git merge -q --no-edit doomed >&-; git rev-parse HEAD"))
+    world.git("fsck")
+    world.gr("delete", "box")
+    world.gr("purge", "box")
+    assert not [*world.repo.glob(".git/graith/objects/*"), *world.repo.glob(".git/worktrees/*")]
+
+
+@slow
+@pytest.mark.parametrize("kind", ["sparse", "lfs", "git-crypt", "submodules", "uninitialised"])
+def test_the_persons_git_is_right_in_each_kind_of_repository(world, box, kind):
+    repo, _, files = kinds.make(world, kind)
+    mine = box(cwd=repo)
+    assert files_of(mine.tree) == ({"README": files["README"]} if kind == "sparse" else files)
+    script = {
+        "sparse": "git sparse-checkout add src; echo new > src/new",
+        "lfs": "echo new > new.bin",
+        "git-crypt": "echo new > secret",
+    }.get(
+        kind, "cd library; echo new > new; git add .; git commit -qm New; git config alias.x version; cd .."
+    )
+    shows(world, mine, mine.does(f"{script}; git add -A; git commit -qm New; git rev-parse HEAD"))
+    world.gr("fork", "box", "copy")
+    for tree in mine.tree, Path(world.info("copy")["worktree_path"]):
+        assert world.git("status", "--short", cwd=tree) == ""
+        if "library/README" in files:
+            assert world.git("log", "-1", "--format=%s", cwd=tree / "library") == "New"
+            assert world.git("status", "--short", cwd=tree / "library") == ""
+            assert world.git("status", "--short", cwd=tree / "library/inner") == ""
+            assert "alias.x" not in world.git("config", "--list", cwd=tree / "library")
+    agent_reaches(world, mine, "HEAD", write(world, mine.tree, {"by-hand.bin": b"by hand\n"}))
+    assert mine.does("rm by-hand.bin; git checkout -q .; git status --short; cat by-hand.bin") == "by hand"
+
+
+@slow
+def test_it_is_followed_when_moved_and_mended_when_git_has_lost_it(world, box):
+    mine = box()
+    shutil.rmtree(world.repo / ".git/worktrees")
+    (mine.tree / ".git").write_text("gitdir: /nowhere\n")
+    head = mine.does(commit("a"))
+    until(lambda: world.info("box") and world.git("rev-parse", mine.session["branch"]) == head)
+    world.git("worktree", "move", mine.tree, moved := world.home / "moved")
+    world.git("worktree", "prune")
+    mine.tree = moved
+    shows(world, mine, mine.does(commit("b")))
+    world.gr("restart", "box")
+    shows(world, mine, head := mine.does(f"echo x > README; git stash -q; {commit('c')}"))
+    world.new("reader", "--agent", "box", "--share-worktree", "box")
+    reader = SandboxedSession(world, "reader")
+    assert reader.does("git rev-parse HEAD") == head and not reader.can(["git branch x", "touch x"])
+    world.gr("delete", "reader", "box")
+    world.gr("purge", "box")
+    assert world.git("status", "--short", "--branch", cwd=moved) == f"## {mine.session['branch']}"
+    assert world.git("for-each-ref", "--format=%(subject)", "refs/graith").startswith("WIP on")
+
+
+@slow
+def test_without_namespaces_it_does_not_start_and_its_work_goes_on_in_a_clone(world, configure, box):
+    mine = box()
+    head = mine.does(f"{commit('a')}; echo x > staged; git add staged; echo y > untracked")
+    status = mine.does("git status --short")
+    world.gr("daemon", "stop")
+    wrapper = world.wrapper
+    forbid_namespaces(world)
+    assert "`gr fork box NAME`" in world.refused("restart", "box")["hint"]
+    assert "untracked" in world.run("diff", "box").stdout
+    world.gr("fork", "box", "clone")
+    clone = SandboxedSession(world, "clone")
+    assert (clone.tree / ".git").is_dir() and clone.does("git status --short") == status
+    world.gr("delete", "box")
+    world.gr("purge", "box")
+    world.gr("daemon", "stop")
+    world.wrapper = wrapper
+    world.gr("restart", "clone")
+    assert (clone.tree / ".git").is_dir()
+    world.gr("fork", "clone", "back")
+    back = SandboxedSession(world, "back")
+    assert back.does("git status --short") == status and world.git("rev-parse", "HEAD", cwd=back.tree) == head
+
+
+@slow
+@pytest.mark.parametrize("has_namespaces", [True, False])
+def test_it_continues_a_branch_or_a_pull_request(world, box, has_namespaces):
+    if not has_namespaces:
+        forbid_namespaces(world)
+    repo, upstream, _ = kinds.make(world, "plain")
+    world.git("switch", "-c", "topic", cwd=upstream)
+    start = write(world, upstream, {"topic": b"topic\n"})
+    world.git("update-ref", "refs/pull/7/head", pull := write(world, upstream, {"pr": b"pr\n"}), cwd=upstream)
+    world.git("reset", "--hard", start, cwd=upstream)
+    assert box("pr", "--pr", "7", cwd=repo).does("git rev-parse HEAD; cat pr") == f"{pull}\npr"
+    mine = box("box", "--branch", "topic", cwd=repo)
+    assert mine.does("git rev-parse HEAD; git rev-parse --abbrev-ref @{upstream}") == f"{start}\norigin/topic"
+    head = mine.does(commit("a"))
+    world.gr("delete", "box")
+    world.gr("purge", "box")
+    assert world.git("rev-parse", "topic", cwd=repo) == head

@@ -70,7 +70,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         created_at=now(),
     )
     launch.check(fleet, record, request.environment, request.prompt or "")
-    record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
+    record = await with_sandbox(fleet, record, request.environment, parent_id, notify, source)
     record = replace(record, fork_source=await _conversation_to_fork(original, record, notify))
     if source.sandbox and not record.sandbox:
         if parent_id or not request.trusts_work:

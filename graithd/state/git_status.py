@@ -38,6 +38,7 @@ class GitStatus:
         self._synced_commit: str | None = None
         self._delivered: list[str] | None = None  # The refspecs that the clone was last given.
         self._head_stamp: object = None  # What `Checkout.head_stamp` was before the last sync.
+        self._is_in_step = False  # Whether that sync left the person's branch with all of the agent's work.
         self._syncing = asyncio.Lock()
         self._began_at: float | None = None  # When the last check began.
         self._as_of: float | None = None  # When the check that produced `latest` began.
@@ -86,7 +87,7 @@ class GitStatus:
             return await self._session.checkout().sync_branch()
 
     async def sync_if_moved(self) -> bool:
-        """Sync a sandboxed worktree if the agent or the person has moved its HEAD. Return whether so."""
+        """Sync a sandboxed worktree if the agent or the person has committed or staged. Return whether so."""
         if not (self.can_sync and self._session.record.workspace.sandbox_git):
             return False
         async with self._syncing:
@@ -96,9 +97,9 @@ class GitStatus:
             checkout = self._session.checkout()
             if (stamp := checkout.head_stamp()) == self._head_stamp:
                 return False
-            self._head_stamp, self._synced_commit = stamp, None
+            self._head_stamp, self._synced_commit, self._is_in_step = stamp, None, False
             with _log_sync_error(record):
-                await checkout.sync_branch()
+                self._is_in_step = await checkout.sync_branch()
             return True
 
     async def check_briefly(self) -> None:
@@ -164,6 +165,8 @@ class GitStatus:
         async with self._syncing:
             if not self._is_in_place:
                 return True
+            if self._is_in_step:
+                self._synced_commit = commit
             with _log_sync_error(record):
                 if self._synced_commit != commit and await self._session.checkout().sync_branch():
                     self._synced_commit = commit

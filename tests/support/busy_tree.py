@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from tests.support.agent_side import as_agent
+
 PREPARE = """
 git config --global protocol.file.allow always; git config --global core.autocrlf true
 git lfs install --skip-repo
@@ -36,7 +38,8 @@ REPOSITORIES = ".", "lib", "lib/deep", "nested", "empty"
 
 
 def shell(world, script, cwd):
-    done = subprocess.run(["sh", "-ec", script], cwd=cwd, env=world.env, capture_output=True)
+    command = [*as_agent(world, cwd), "sh", "-ec", script]
+    done = subprocess.run(command, cwd=cwd, env=world.env, capture_output=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

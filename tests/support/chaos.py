@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.support.agent_side import agents_git_dir
 from tests.support.box import SANDBOX
 from tests.support.waiting import until
 from tests.support.world import script_agent
@@ -67,11 +68,9 @@ def _assert_only_these_have_trees(world, live, sandboxed):
     def wrong_branches():
         return set(world.git("branch", "--format=%(refname:short)").split()) ^ {"main", *branches}
 
-    for name in live if sandboxed else ():
-        world.gr("info", name)  # A clone's branch comes to the repository when the daemon looks at it.
     until(lambda: not wrong_branches(), describe=wrong_branches)
-    assert len(world.git("worktree", "list").splitlines()) == (1 if sandboxed else len(live) + 1)
-    assert all(Path(tree, ".git").is_dir() == sandboxed for tree in trees)
+    assert len(world.git("worktree", "list").splitlines()) == len(live) + 1
+    assert all(agents_git_dir(world, tree).is_dir() == sandboxed for tree in trees)
 
 
 def run_sessions(world, seed, sandboxed=False, steps=25):

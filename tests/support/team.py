@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.agent_side import play_the_agent
 from tests.support.box import SANDBOX
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
@@ -61,4 +62,5 @@ def sandboxed(request, world):
     if request.param == "sandboxes":
         world.drop_privileges()
         world.configure(SANDBOX)
+        play_the_agent(world)
     return request.param == "sandboxes"

@@ -2,9 +2,10 @@
 
 One folder of files has two git folders. Its `.git` file names the user's, which is that of an ordinary linked
 worktree. The sandbox has the agent's mounted at the same path. Each side has its own HEAD and index, and
-`LinkedClone.sync` carries a commit that either side makes to the other.
+`LinkedClone.sync` carries what either side commits or stages to the other.
 """
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from graithd.workspaces.checkouts.shared_files import (
     fill_index,
     hide_submodules,
 )
+from graithd.workspaces.checkouts.staged_changes import share_staged
 from graithd.workspaces.checkouts.users_submodules import UsersSubmodules
 from graithd.workspaces.checkouts.users_worktree import UsersHead, UsersWorktree, git_file_content
 from graithd.workspaces.checkouts.worktree_guard import add_guard, remove_guard
@@ -100,7 +102,13 @@ class LinkedClone(Clone):
                 users = None  # The user's side stays as it is, since it has a commit that the agent lacks.
             else:
                 shown = users.commit
-        return await self._show(agents, users, shown)
+        has_all = await self._show(agents, users, shown)
+        if agents and users:
+            # This fails if either side takes its index's lock meanwhile, and the next sync makes up for it.
+            with contextlib.suppress(GitError):
+                await share_staged(self.users.folder, self._agents, agents.commit, self._transfer)
+        await self.submodules.update()
+        return has_all
 
     async def last_shown(self) -> str:
         return (await self._tips(self._shown))[0] or str(self._workspace.base_commit)
@@ -210,14 +218,14 @@ class LinkedClone(Clone):
                 users.is_on_branch or users.commit != agents.commit
             ):
                 await self._update_refs({"HEAD": agents.commit, self._shown: agents.commit}, users.commit)
-            updates[self._shown] = agents.commit
+            if agents.commit != await self.last_shown():
+                updates[self._shown] = agents.commit
         if follows and tip != theirs:
             await self._update_refs({self._branch: tip, **updates}, theirs or "0" * len(str(tip)))
         else:
             await self._update_refs(updates)
         if users and attaches and not users.is_on_branch:
             await folder.run("symbolic-ref", "-m", _REFLOG_MESSAGE, "HEAD", self._branch)
-        await self.submodules.update()
         return follows or not tip or bool(theirs and await self._contains(theirs, tip))
 
     async def _is_held(self, by_others: bool) -> bool:

@@ -6,13 +6,22 @@ No function here reads or writes the files themselves.
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from graithd.workspaces.git.git_dir import GitDir
+
+AGREED_FILE = "index.agreed"  # This file in the user's git folder lists what both sides last had staged.
 
 _CHANGE = re.compile(rb":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0")
 # In `git ls-files -v`, a lowercase letter stands for assume-unchanged, and S for skip-worktree.
 _WATCHED_SUBMODULE = re.compile(rb"\0[A-Z] 160000 \w+ 0\t([^\0]*)")
 _MERGED_ENTRY = re.compile(rb"\0([HhSs]) ([^\0]*)")
+
+
+class IndexChange(NamedTuple):
+    mode: bytes  # A mode of zeros removes the path.
+    object: bytes
+    path: bytes
 
 
 async def apply_commits(folder: GitDir, old: str, new: str, hide_submodules: bool = False) -> None:
@@ -21,8 +30,12 @@ async def apply_commits(folder: GitDir, old: str, new: str, hide_submodules: boo
     This is safe to repeat. For `hide_submodules`, see the function of that name.
     """
     listing = await folder.pipe("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
+    await change_index(folder, [*map(IndexChange._make, _CHANGE.findall(listing))], hide_submodules)
+
+
+async def change_index(folder: GitDir, changes: list[IndexChange], hide_submodules: bool = False) -> None:
     files, hidden = bytearray(), bytearray()
-    for mode, name, path in _CHANGE.findall(listing):
+    for mode, name, path in changes:
         entries = hidden if hide_submodules and mode == b"160000" else files
         entries += b"%s %s\t%s\0" % (mode, name, path)
     # With `core.ignoreStat`, an entry is marked assume-unchanged in the same step that adds it.
@@ -47,7 +60,7 @@ async def fill_index(folder: GitDir, seed: bytes = b"") -> None:
     `seed` is an index that knows the times of the files, which saves git from reading them all.
     """
     draft = folder.path / "index.graith"
-    for leftover in draft, Path(f"{draft}.lock"):
+    for leftover in draft, Path(f"{draft}.lock"), folder.path / AGREED_FILE:
         leftover.unlink(missing_ok=True)
     if seed:
         draft.write_bytes(seed)

@@ -19,7 +19,7 @@ from graithd.workspaces.trash.base import Trash
 from graithd.workspaces.trash.sandboxed_worktree_trash import SandboxedWorktreeTrash
 from graithd.workspaces.workspace import remove_tree
 
-_HEAD_FILES = "HEAD", "HEAD.lock", "logs/HEAD", "reftable/tables.list", "info/sparse-checkout"
+_STAMPED_FILES = "HEAD", "HEAD.lock", "logs/HEAD", "index", "index.lock", "reftable/tables.list"
 
 
 class SandboxedWorktree(PrivateClone):
@@ -89,17 +89,13 @@ class SandboxedWorktree(PrivateClone):
     def head_stamp(self) -> object:
         if not self.workspace.is_managed:
             return None
-        workspace, stamps = self.workspace, {}
-        files = [
-            folder / name for folder in (Path(self.git_dir), workspace.admin_dir) for name in _HEAD_FILES
-        ]
+        workspace, admin, stamps = self.workspace, self.workspace.admin_dir, {}
+        files = [Path(folder, name) for folder in (self.git_dir, admin) for name in _STAMPED_FILES]
+        files += [Path(x, f"refs/heads/{workspace.branch}") for x in (self.git_dir, self.repo.git_dir)]
         files += [
-            Path(folder, f"refs/heads/{workspace.branch}") for folder in (self.git_dir, self.repo.git_dir)
-        ]
-        files += [
-            workspace.admin_dir / "index",
-            workspace.admin_dir / "index.lock",
             Path(workspace.path, ".git"),
+            *admin.glob("modules/*/HEAD"),
+            *admin.glob("modules/*/*/HEAD"),
         ]
         for file in files:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A sandboxed session's private clone, and the git commands that graith runs in it."""
+"""A sandboxed session's private git folder, and the git commands that graith runs in it."""
 
 import shutil
 
@@ -8,6 +8,7 @@ from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.nono
+clone_only = pytest.mark.usefixtures("no_namespaces")
 
 
 def commit(name):
@@ -44,6 +45,7 @@ def test_it_commits_rebases_and_pushes_with_the_users_settings(world, configure,
     assert world.git("log", "--format=%s", "main") == "Write README"
 
 
+@clone_only
 def test_a_commit_of_the_users_is_never_overwritten(world, box):
     mine = box()
     until(lambda: tip(world, mine))
@@ -118,6 +120,7 @@ def test_nothing_that_it_plants_in_git_runs_unconfined(world, box):
     assert not marker.exists()
 
 
+@clone_only
 def test_the_users_new_commits_reach_the_clone(world, box):
     mine = box()
     first, branch = mine.does(commit("a")), mine.session["branch"]
@@ -132,6 +135,7 @@ def test_the_users_new_commits_reach_the_clone(world, box):
     until(lambda: tip(world, mine) == merged)
 
 
+@clone_only
 def test_branch_stays_put_while_the_user_rebases_it(world, box):
     mine = box()
     first = mine.does(commit("a"))

@@ -41,6 +41,7 @@ from tests.graithd.workspaces.repositories.trees import (
     read_archive,
     read_files,
 )
+from tests.support.agent_side import agents_git_dir
 from tests.support.waiting import until
 
 # The check prints the whole tree that it sees, which is the one way out of a sandbox.
@@ -132,8 +133,7 @@ class Operations:
     def _verify_no_uncommitted_content(self):
         """Assert that the user's repository has no uncommitted content, other than what a worktree staged."""
         for tree in self.person, *self.live:
-            staged = tree.model.index if tree is self.person or not self.sandboxed else {}
-            self._share(tree.model.head.files, staged, tree.model.nested_clean)
+            self._share(tree.model.head.files, tree.model.index, tree.model.nested_clean)
         stored = self._stored_ids()
         leaked = [path for path, file in self.editor.written if self._ids(file) & stored - self._shared]
         assert not leaked, f"uncommitted content of {leaked} is in the person's repository"
@@ -159,7 +159,7 @@ class Operations:
             session = self.world.json(*command, name)
             assert session["setup"] == "passed"
             tree.path, tree.id = Path(session["worktree_path"]), session["id"]
-            assert (tree.path / ".git").is_dir() == self.sandboxed
+            assert agents_git_dir(self.world, tree.path).is_dir() == self.sandboxed
             model.ignored = {"built": model.disk[SETUP_INPUT]}
             self.live.append(tree)
         self.done[command[0]] += 1
@@ -191,8 +191,7 @@ class Operations:
             for edit in edits:
                 self.steps[-1] += f"\n      {edit} {self.editor.apply(tree, edit)!a:.100}"
                 self.done[f"edit {edit}"] += 1
-                if tree is self.person or not self.sandboxed:
-                    self._share(tree.model.index)
+                self._share(tree.model.index)
 
     def write(self, tree, path, start=b""):
         with self.editing(tree, f"write {path} {start.decode()}"):
@@ -391,6 +390,7 @@ class Operations:
         assert [ref for ref in refs if not ref.startswith(("refs/remotes/", "refs/tags/"))] == [
             "refs/heads/main"
         ]
+        assert not [*self.git_dir.glob("graith/objects/*")]
         assert len(self.person.git("worktree", "list").splitlines()) == 1
         for folder in paths.worktrees, paths.trash, paths.trials, paths.sandboxes:
             assert not read_files(folder), folder

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import chaos
-from tests.support.box import SANDBOX
+from tests.support.box import SANDBOX, forbid_namespaces
 from tests.support.crashes import wrap_git
 from tests.support.waiting import until
 
@@ -31,7 +31,7 @@ def test_sandboxed_sessions_lose_nothing_and_leave_nothing_half_made(world, seed
 @pytest.mark.nono
 def test_a_kill_just_after_a_clones_branch_has_come_leaves_it_graiths_own(world):
     wrap_git(world, after='case "$*" in *update-ref*) mkdir ~/killed 2>/dev/null && kill -9 $PPID;; esac')
-    world.drop_privileges()
+    forbid_namespaces(world)
     world.configure(SANDBOX)
     world.new("a")
     until(lambda: world.run("list") and (world.home / "killed").exists())

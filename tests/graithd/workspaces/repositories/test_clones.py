@@ -1,16 +1,17 @@
-"""A sandboxed session's clone in each kind of repository, and what travels between it and the person's."""
+"""A sandboxed session's git folder in each kind of repository, and what travels to and from it."""
 
 import hashlib
 from pathlib import Path
 
 import pytest
 
-from tests.graithd.sandbox.conftest import box, configure
+from tests.graithd.sandbox.conftest import box, configure, no_namespaces
 from tests.graithd.workspaces.repositories import kinds
 from tests.graithd.workspaces.repositories.kinds import files_of, write
+from tests.support.box import forbid_namespaces
 from tests.support.waiting import until
 
-__all__ = ["box", "configure"]
+__all__ = ["box", "configure", "no_namespaces"]
 
 pytestmark = [pytest.mark.repositories, pytest.mark.nono]
 
@@ -35,10 +36,17 @@ def wait_for_base(world, session, commit):
     until(arrived, describe=world.paths.log.read_text)
 
 
-@pytest.mark.parametrize("kind", ["shallow", "blobless", "git-crypt", "fork", "bare", "sha256", "borrowing"])
-def test_a_clone_is_whole_and_follows_its_base(world, box, kind):
+@pytest.mark.parametrize(
+    "case", ["shallow", "blobless", "blobless clone", "git-crypt", "fork", "bare", "sha256", "borrowing"]
+)
+def test_it_is_whole_and_follows_its_base(world, box, case):
+    kind, _, is_clone = case.partition(" ")
+    if is_clone:
+        forbid_namespaces(world)
     repo, upstream, files = kinds.make(world, kind)
     mine = box(cwd=repo)
+    if kind == "blobless" and not is_clone:
+        mine.does("git sparse-checkout disable")
     assert files_of(mine.tree) == files
     assert mine.does("git describe; git status --porcelain") == "v1"
     head = mine.does("echo mine >> src/app; git commit -qam Mine; git rev-parse HEAD")
@@ -80,7 +88,7 @@ def test_a_base_that_is_fetched_shallow_again_or_rewritten_reaches_the_clone(wor
     assert mine.does("git rev-parse main") == own
 
 
-def test_lfs_content_travels_with_commits_and_only_with_them(world, box):
+def test_lfs_content_travels_with_commits_and_only_with_them(world, no_namespaces, box):
     repo, _, files = kinds.make(world, "lfs")
     mine, secret = box(cwd=repo), world.home / "secret"
     assert files_of(mine.tree) == files

@@ -1,11 +1,10 @@
 """A merge checks all of a commit, and leaves the base needing nothing that only the session has."""
 
-import shutil
-
 import pytest
 
 from tests.graithd.workspaces.repositories import kinds
 from tests.graithd.workspaces.repositories.kinds import write
+from tests.support.agent_side import play_the_agent
 from tests.support.box import SANDBOX
 from tests.support.team import Team, statuses
 
@@ -16,6 +15,7 @@ pytestmark = [pytest.mark.repositories, pytest.mark.nono]
 def in_sandboxes(world):
     world.drop_privileges()
     world.configure(SANDBOX)
+    play_the_agent(world)
 
 
 def team_in(world, kind):
@@ -37,10 +37,8 @@ def test_the_check_sees_what_the_persons_checkout_lacks(world, in_sandboxes, kin
 def test_lfs_content_outlasts_its_session_or_the_merge_is_refused(world, in_sandboxes):
     team, _ = team_in(world, "lfs")
     team.start("kept", "lost")
-    world.git("switch", "--detach", cwd=team.trees["lost"])
-    write(world, team.trees["lost"], {"lost.bin": b"lost\n"})
-    shutil.rmtree(team.trees["lost"] / ".git/lfs")
-    world.git("switch", "-C", world.info("lost")["branch"], cwd=team.trees["lost"])
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5\n"
+    write(world, team.trees["lost"], {"lost.bin": pointer.encode()})
     assert "LFS content of lost.bin is missing" in team.merge("lost")["lost"]["message"]
 
     team.trust("setup = 'true'\ncheck = 'grep -qx committed a.bin; grep -qx uncommitted b.bin'")

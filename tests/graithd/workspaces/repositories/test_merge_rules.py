@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.agent_side import agents_git_dir
 from tests.support.team import statuses
 from tests.support.waiting import alive, until
 
@@ -105,7 +106,7 @@ def test_uncommitted_work_adds_no_weight(world, sandboxed, team):
     world.commit(world.repo, "tracked.bin", "x" * (1 << 20))
     team.trust('check = "test -s large -a -s large.bin; false"')
     team.start("a", "b")
-    git_dirs = [world.repo / ".git", *([team.trees["a"] / ".git"] if sandboxed else [])]
+    git_dirs = [world.repo / ".git", *([agents_git_dir(world, team.trees["a"])] if sandboxed else [])]
     before = sum(map(size_of, git_dirs))
     for _ in range(2):
         for name, size in {"large": 5 << 20, "large.bin": 5 << 20, "tracked.bin": 1 << 20}.items():

@@ -30,19 +30,20 @@ def agent_reaches(world, mine, revision, expected):
     )
 
 
-def test_commits_pass_both_ways_and_each_side_keeps_what_it_has_staged(world, box):
+def test_commits_pass_both_ways_and_so_does_what_is_staged(world, box):
     mine = box()
     branch, tree = mine.session["branch"], mine.tree
     assert f"{tree} " in world.git("worktree", "list") and f"[{branch}]" in world.git("worktree", "list")
     assert world.git("status", "--short", cwd=tree) == ""
-    (tree / "staged-by-me").write_text("mine")
-    world.git("add", "staged-by-me", cwd=tree)
     first = mine.does(f"{commit('a')}; echo more >> README; echo b > b; git add b")
     shows(world, mine, first)
     assert world.git("rev-parse", branch) == first
-    assert world.git("status", "--short", cwd=tree).split() == ["M", "README", "A", "staged-by-me", "??", "b"]
+    until(lambda: world.git("diff", "--cached", cwd=tree).endswith("+b"))
+    (tree / "by-hand").write_text("mine")
+    world.git("add", "by-hand", cwd=tree)
+    until(lambda: mine.run("git show :by-hand").output == "mine")
 
-    world.git("commit", "-m", "By hand", cwd=tree)
+    world.git("commit", "-m", "By hand", "by-hand", cwd=tree)
     agent_reaches(world, mine, "HEAD", world.git("rev-parse", branch))
     assert mine.does("git status --short").split() == ["M", "README", "A", "b"]
     shows(world, mine, amended := mine.does("git commit -qa --amend -m Amended; git rev-parse HEAD"))
@@ -167,6 +168,10 @@ def test_the_persons_git_is_right_in_each_kind_of_repository(world, box, kind):
             assert world.git("status", "--short", cwd=tree / "library") == ""
             assert world.git("status", "--short", cwd=tree / "library/inner") == ""
             assert "alias.x" not in world.git("config", "--list", cwd=tree / "library")
+    if "library/README" in files:
+        theirs = world.commit(mine.tree / "library", "by-hand")
+        until(lambda: world.info("box") and mine.does("git -C library rev-parse HEAD") == theirs)
+        shows(world, mine, mine.does("git commit -qam Bump; git rev-parse HEAD"))
     agent_reaches(world, mine, "HEAD", write(world, mine.tree, {"by-hand.bin": b"by hand\n"}))
     assert mine.does("rm by-hand.bin; git checkout -q .; git status --short; cat by-hand.bin") == "by hand"
 

@@ -25,6 +25,7 @@ from tests.graithd.workspaces.repositories.model import (
     lfs_id,
     put,
 )
+from tests.support.agent_side import agents_git_dir, as_agent
 from tests.support.waiting import until
 
 SETUP_INPUT = "dependencies"
@@ -44,7 +45,7 @@ EDITS = "text", "crlf", "binary", "staged", "delete", "rename", "mode", "link", 
 
 def git(world, folder, *args):
     """Run git and return its output. Unlike `World.git`, this handles any file name."""
-    command = ["git", "--literal-pathspecs", *map(str, args)]
+    command = [*as_agent(world, folder), "git", "--literal-pathspecs", *map(str, args)]
     done = subprocess.run(command, cwd=folder, env=world.env, capture_output=True)
     assert done.returncode == 0, f"{command} in {folder}: {done.stdout + done.stderr}"
     return os.fsdecode(done.stdout)
@@ -90,7 +91,7 @@ def assert_same(what, found, expected):
 
 def assert_fsck_is_clean(world, folder):
     def fsck():
-        command = "git", "fsck", "--full", "--no-dangling", "--no-progress"
+        command = *as_agent(world, folder), "git", "fsck", "--full", "--no-dangling", "--no-progress"
         done = subprocess.run(command, cwd=folder, env=world.env, capture_output=True)
         return done.stdout + done.stderr or done.returncode
 
@@ -210,7 +211,9 @@ class TrackedCheckout:
         for name in model.once_staged:
             self.git("cat-file", "-e", name)
         if model.rules.lfs:
-            git_dir = self.path / self.git("rev-parse", "--git-common-dir").strip()
+            git_dir = agents_git_dir(self.world, self.path)
+            if not git_dir.is_dir():
+                git_dir = self.path / self.git("rev-parse", "--git-common-dir").strip()
             assert_lfs_content(model.rules, git_dir, [model.head.files, model.index])
 
     def _entries(self, files):

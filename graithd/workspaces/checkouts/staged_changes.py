@@ -1,0 +1,79 @@
+"""Gives each side of a sandboxed worktree what the other has staged or unstaged, as if they had one index."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from graithd.workspaces.checkouts.shared_files import AGREED_FILE, IndexChange, change_index
+from graithd.workspaces.checkouts.transfer import ContentTransfer
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import copy_objects
+from protocol.files import write_atomically
+
+_MAX_ARGUMENTS = 10_000
+_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) (\w)\0([^\0]*)\0")
+
+
+@dataclass(frozen=True)
+class _Staged:
+    old: IndexChange
+    new: IndexChange | None  # This is None for a path with a conflict.
+    record: bytes
+
+
+async def share_staged(users: GitDir, agents: GitDir, head: str, transfer: ContentTransfer) -> None:
+    """Copy the changes to each index since the last call to the other. Both sides' HEADs are at `head`.
+
+    If both have staged the same path, the agent's version wins. Paths with a conflict are left alone.
+    """
+    if any(os.path.lexists(each.path / "index.lock") for each in (users, agents)):
+        return  # A git command is at work, and may have moved HEAD already.
+    agreed = {}
+    with contextlib.suppress(FileNotFoundError):
+        agreed = _parse((users.path / AGREED_FILE).read_bytes())
+    theirs, mine = await _read(users, head), await _read(agents, head)
+    to_agent, to_user, merged = [], [], {}
+    for path in theirs.keys() | mine.keys():
+        users_entry, agents_entry = theirs.get(path), mine.get(path)
+        if any(each and not each.new for each in (users_entry, agents_entry)):
+            continue
+        is_users = agents_entry == agreed.get(path) or (not agents_entry and users_entry != agreed.get(path))
+        winner, loser = (users_entry, agents_entry) if is_users else (agents_entry, users_entry)
+        if winner:
+            merged[path] = winner
+        if winner != loser and (change := winner.new if winner else loser and loser.old):
+            (to_agent if is_users else to_user).append(change)
+    for blobs in await _copy_blobs(agents, users, to_user, users.path):
+        await transfer.save(*blobs)
+    await change_index(users, to_user, hide_submodules=True)
+    for blobs in await _copy_blobs(users, agents, to_agent, users.path):
+        await transfer.deliver(*blobs)
+    await change_index(agents, to_agent)
+    if merged != agreed:
+        write_atomically(users.path / AGREED_FILE, b"".join(x.record for x in merged.values()), sync=False)
+
+
+async def _read(folder: GitDir, head: str) -> dict[bytes, _Staged]:
+    options = "--cached", "-z", "--ita-invisible-in-index", "--ignore-submodules=none"
+    return _parse(await folder.pipe("diff-index", *options, head, "--"))
+
+
+def _parse(listing: bytes) -> dict[bytes, _Staged]:
+    staged = {}
+    for found in _RECORD.finditer(listing):
+        old_mode, mode, old_name, name, status, path = found.groups()
+        new = None if status == b"U" else IndexChange(mode, name, path)
+        staged[path] = _Staged(IndexChange(old_mode, old_name, path), new, found[0])
+    return staged
+
+
+async def _copy_blobs(
+    source: GitDir, target: GitDir, changes: list[IndexChange], spool: Path
+) -> list[list[str]]:
+    """Copy the content of the changed files. Return their blobs' ids, in lists that fit on a command line."""
+    blobs = [each.object.decode() for each in changes if each.mode.startswith((b"10", b"12"))]
+    if blobs:
+        await copy_objects(source, target, spool, *blobs)
+    return [blobs[start : start + _MAX_ARGUMENTS] for start in range(0, len(blobs), _MAX_ARGUMENTS)]

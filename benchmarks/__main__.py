@@ -20,6 +20,7 @@ from tests.support.world import fresh_world
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
     *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens, sandbox.sandbox),
+    sandbox.large_repository,
     *(agent.agent, conflicts.radar, conflicts.pairs, merging.merges, agent_history.recall, hosts.remote),
 ]
 

@@ -102,7 +102,7 @@ async def plan_session(
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     start = ""
     if record.workspace.has_own_worktree:
-        workspace, start = await choose_start(fleet, git, record.workspace, request, notify)
+        workspace, start = await choose_start(fleet, git, record.workspace, request, notify, parent_id)
         record = replace(record, workspace=workspace)
     return SessionPlan(record, start, explanation)
 

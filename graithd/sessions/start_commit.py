@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import re
 from dataclasses import dataclass, field
 
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.sandboxed_work import check_start_commit
 from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.structs import replace
 from graithd.workspaces.git import repository
@@ -17,19 +20,29 @@ from protocol.messages import Notice
 from protocol.messages.sessions import Create
 from protocol.paths import tilde
 
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+
 
 async def choose_start(
-    fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
+    fleet: Fleet,
+    git: GitRunner,
+    workspace: Workspace,
+    request: Create,
+    notify: Notify,
+    caller: str | None = None,
 ) -> tuple[Workspace, str]:
     """Return a new session's `workspace` with its base filled in, and the commit to check out.
 
-    This may fetch from remotes. With `--branch`, the workspace also gets that branch.
+    This may fetch from remotes. With `--branch`, the workspace also gets that branch. `caller` is the
+    session that asks, if any.
     """
     repo = workspace.repo
     assert repo
     remotes = await Remotes.read(git, repo)
     fetcher = _RemoteFetcher(fleet, git, repo, remotes, notify)
     name = request.base and (await _branch_of_session(fleet, git, repo, request.base, notify) or request.base)
+    if name and caller:
+        await _take_callers_commit(fleet.sessions[caller], repo, name)
     if fleet.settings.config.fetch_on_create:
         if not name:
             await fetcher.fetch(await remotes.default())
@@ -55,6 +68,16 @@ async def choose_start(
         notify(Notice(warning))
     shared = start if start == base.commit else await git.query(repo.path, "merge-base", base.commit, start)
     return replace(workspace, base_branch=base.branch, base_commit=shared or start), start
+
+
+async def _take_callers_commit(caller: LiveSession, repo: Repository, name: str) -> None:
+    """Copy the commit whose full id is `name` from the caller's private git folder to the repository."""
+    workspace = caller.record.workspace
+    if not (workspace.private_git_dir and workspace.repo == repo and _COMMIT_ID.fullmatch(name)):
+        return
+    if await caller.tree_git().commit_of(workspace.path, name):
+        async with SessionWork.of(caller).in_store() as work:
+            await work.checkout.save_commits(name, work.repo_with_store, work.required_store)
 
 
 async def _branch_of_session(

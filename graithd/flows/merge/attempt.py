@@ -125,7 +125,9 @@ class MergeAttempt:
             ground = await work.effective_base(base.commit, final)
             await work.check_no_stray_commits(head, ground)
             write_message = partial(self._write_message, committer, base, ground, head, final)
-            combined = await work.merger.combine(options.method, base.commit, ground, final, write_message)
+            combined = await work.merger.combine(
+                options.method, base.commit, ground, final, write_message, bool(work.record.sandbox)
+            )
             if combined != base.commit:
                 await self._check(work, base, combined, head, final)
                 if entry.project.check:

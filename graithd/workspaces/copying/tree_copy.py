@@ -93,7 +93,8 @@ async def import_state(target: SessionTree, state: TreeState, spool: Path) -> No
     git = target.git
     for number, repository in enumerate(state.repositories):
         if number:
-            await _make_repository(target, repository, spool / f"{number}.pack")
+            above = [x.path for x in state.repositories if repository.path.startswith(x.path + b"/")]
+            await _make_repository(target, max(above, default=b""), repository, spool / f"{number}.pack")
         else:
             await _fill_top(target, repository, spool / "0.pack")
         await _import_lfs(target, repository, lfs.LfsStore(spool / f"{number}.lfs"))
@@ -120,12 +121,17 @@ async def _fill_top(target: SessionTree, repository: RepositoryState, pack: Path
             own.write("config", config + added)
 
 
-async def _make_repository(target: SessionTree, repository: RepositoryState, pack: Path) -> None:
-    """Recreate a nested repository, with a new git folder that has no hooks and is inside the checkout."""
+async def _make_repository(
+    target: SessionTree, parent: bytes, repository: RepositoryState, pack: Path
+) -> None:
+    """Recreate a repository that is nested in the one at `parent`, with a new git folder and no hooks."""
     git, folder = target.git, target.folder(repository.path)
     check_path(repository.path)
     target.files.make_folder(repository.path)
-    await git.run(folder, "init", "--quiet", "--template=", f"--object-format={repository.object_format}")
+    options = ["--quiet", "--template=", f"--object-format={repository.object_format}"]
+    if place := await target.place_for_submodule(parent, repository.path):
+        options.append(f"--separate-git-dir={place}")
+    await git.run(folder, "init", *options)
     own = await target.git_files(repository.path)
     own.write("config", own.read("config") + render(_settings(repository)))
     await _read_pack(target, repository, pack, "index-pack", "--stdin")

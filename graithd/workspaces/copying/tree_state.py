@@ -19,6 +19,7 @@ from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git import lfs
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.runner import GitError, GitRunner
+from graithd.workspaces.git.submodules import read_submodules
 from graithd.workspaces.git.visible_settings import without_login
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
@@ -127,6 +128,26 @@ class SessionTree:
             root = self._workspace.writable_root(found)
             return GitFiles(SafeFolder(root), os.fsencode("/".join(found.relative_to(root).parts)))
         return GitFiles(SafeFolder(found), b"")
+
+    async def place_for_submodule(self, parent: bytes, path: bytes) -> Path | None:
+        """Clear and return the path in the sandbox for a submodule's new git folder, in a sandboxed worktree.
+
+        Among the files, the user's git would obey it. The result is None for any other nested repository.
+        """
+        workspace = self._workspace
+        if not workspace.sandbox_git or self.files.mode(path + b"/.git"):
+            return None
+        above = await self.git_dir(parent)
+        modules = (
+            await read_submodules(above, None) if above.path.is_relative_to(workspace.sandbox_git) else []
+        )
+        for module in modules:
+            if os.path.join(parent, os.fsencode(module.path)) == path:
+                place = above.path.relative_to(workspace.sandbox_git) / "modules" / module.name
+                SafeFolder(workspace.sandbox_git).remove(bytes(place))
+                SafeFolder(workspace.sandbox_git).make_folder(bytes(place))
+                return workspace.admin_dir / place
+        return None
 
     async def object_format(self, path: bytes) -> ObjectFormat:
         return "sha256" if (await self._layout(path))[0] == "sha256" else "sha1"

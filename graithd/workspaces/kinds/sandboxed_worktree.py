@@ -44,9 +44,6 @@ class SandboxedWorktree(PrivateClone):
         await super().create_without_files(head, report)
 
     async def finish_copy(self, head: str, report: Report) -> list[str]:
-        if os.path.lexists(Path(self.workspace.path, ".gitmodules")):
-            # Copied submodules have their git folders among the files, where the user's git would obey them.
-            await self.work_git.run(self.workspace.path, "submodule", "--quiet", "absorbgitdirs")
         warnings = await super().finish_copy(head, report)
         await self._fill_users_side(head)
         return warnings

@@ -27,6 +27,15 @@ class MergedTree(NamedTuple):
     conflicts: list[str]
 
 
+class _LoggedCommit(NamedTuple):
+    id: str
+    tree: str
+    parents: list[str]
+    committer: str
+    committed_at: int
+    identity: str  # A commit and its signed copy have this in common.
+
+
 @dataclass
 class Merger:
     """Merges and compares the commits of one repository. New objects go wherever `git` writes them."""
@@ -128,17 +137,24 @@ class Merger:
         effective_base: str,
         head: str,
         write_message: Callable[[], Awaitable[str]],
+        is_sandboxed: bool = False,
     ) -> str:
         """Merge, squash or rebase `head` into `base`, and return the commit that the base would move to.
 
         That is `base` itself if there is nothing to add. `effective_base` comes from the method of that name.
-        `write_message` is called only if a merge commit or a squash is made.
+        `write_message` is called only if a merge commit or a squash is made. If the user signs commits, those
+        of a session that `is_sandboxed`, and so had no key, land as signed copies.
         """
+        signed = head
+        if method == "merge" and is_sandboxed and await self._lacks_signatures(base, head):
+            if conflicts := (await self.try_merge(effective_base, head)).conflicts:
+                raise MergeConflict(conflicts)  # Signing may need the user, so it is not done in vain.
+            signed = await self._signed_copy(base, head)
         has_merges = bool(await self.run("rev-list", "--merges", f"{effective_base}..{head}", "--"))
         may_skip_ahead = method == "merge" or (method == "rebase" and not has_merges)
-        is_ahead = may_skip_ahead and await is_ancestor(self.git, self.repo, base, head)
-        if is_ahead and not await self._lacks_signatures(base, head):
-            return head
+        is_ahead = may_skip_ahead and await is_ancestor(self.git, self.repo, base, signed)
+        if is_ahead and not await self._lacks_signatures(base, signed):
+            return signed
         whole = await self.try_merge(effective_base, head)
         if whole.conflicts and (method != "rebase" or has_merges):
             raise MergeConflict(whole.conflicts)
@@ -150,7 +166,7 @@ class Merger:
             return tip
         if whole.tree == await self.tree(base):
             return base
-        parents = (base, head) if method == "merge" else (base,)
+        parents = (base, signed) if method == "merge" else (base,)
         return await self.commit(whole.tree, await write_message(), *parents)
 
     async def squash_message(self, base: str, head: str, name: str) -> str:
@@ -193,11 +209,48 @@ class Merger:
             if conflicts:
                 raise MergeConflict(conflicts)
             if tree != await self.tree(tip):
-                fields = await self.show(commit, "%an%x00%ae%x00%aI%x00%B")
-                name, email, date, message = fields.split("\0", 3)
-                author = self.git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
-                tip = await replace(self, git=author).commit(tree, message, tip)
+                tip = await self._copy(commit, tree, tip)
         return tip
+
+    async def _copy(self, commit: str, tree: str, *parents: str) -> str:
+        """Make a commit with the author and the message of `commit`."""
+        name, email, date, message = (await self.show(commit, "%an%x00%ae%x00%aI%x00%B")).split("\0", 3)
+        author = self.git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
+        return await replace(self, git=author).commit(tree, message, *parents)
+
+    async def _signed_copy(self, base: str, head: str) -> str:
+        """Return a copy of `head` in which the user's unsigned commits since `base` are signed.
+
+        Files, authors, messages and the shape of the history stay. Other people's commits are copied only if
+        a parent is. A commit of which an earlier merge has put a copy in `base` is not copied again.
+        """
+        commits = await self._log("--reverse", "--topo-order", f"{base}..{head}")
+        since = f"--max-age={min(each.committed_at for each in commits)}"
+        landed = {each.identity: each.id for each in await self._log(since, base)}
+        own_email = (await self.run("var", "GIT_COMMITTER_IDENT")).partition("<")[2].partition(">")[0]
+        unsigned, copies = await self._unsigned(base, head), dict[str, str]()
+        for commit in commits:
+            parents = [*dict.fromkeys(copies.get(each, each) for each in commit.parents)]
+            if commit.identity in landed:
+                copies[commit.id] = landed[commit.identity]
+            elif len(commit.parents) > len(parents) == 1 and commit.tree == await self.tree(parents[0]):
+                copies[commit.id] = parents[0]  # It only merged the session with the copy of its own work.
+            elif parents != commit.parents or (commit.id in unsigned and commit.committer == own_email):
+                copies[commit.id] = await self._copy(commit.id, commit.tree, *parents)
+        return copies.get(head, head)
+
+    async def _log(self, *revisions: str) -> list[_LoggedCommit]:
+        listing = await self.run(
+            "rev-list", "--format=%T%x00%P%x00%ce%x00%ct%x00%at %ae %s", *revisions, "--"
+        )
+        lines, commits = listing.split("\n"), []
+        for header, fields in zip(lines[::2], lines[1::2], strict=False):
+            tree, parents, email, time, written = fields.split("\0")
+            commit = header.removeprefix("commit ")
+            commits.append(
+                _LoggedCommit(commit, tree, parents.split(), email, int(time or 0), tree + written)
+            )
+        return commits
 
     async def _adds_nothing(self, base: str, head: str) -> bool:
         return await self.try_merge(base, head) == (await self.tree(base), [])
@@ -207,10 +260,12 @@ class Merger:
 
     async def _lacks_signatures(self, base: str, head: str) -> bool:
         """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's are."""
-        if not await self._signs():
-            return False
+        return await self._signs() and bool(await self._unsigned(base, head))
+
+    async def _unsigned(self, base: str, head: str) -> set[str]:
         commits = (await self.run("rev-list", "--header", f"{base}..{head}", "--")).split("\0")
-        return any(each and "\ngpgsig" not in each.partition("\n\n")[0] for each in commits)
+        headers = (each.partition("\n\n")[0] for each in commits if each)
+        return {header.partition("\n")[0] for header in headers if "\ngpgsig" not in header}
 
 
 def _paths_in_conflict(fields: list[str]) -> list[str]:

@@ -160,7 +160,17 @@ def test_a_commit_passes_the_hooks_and_is_signed(world, sandboxed, team):
     world.git("add", "more", cwd=tree)
     world.git("commit", "--no-gpg-sign", "-nm", "More", cwd=tree)
     team.merge("a")
-    assert world.git("log", "-1", "--format=%G? %s").startswith("G Merge branch '")
+    if sandboxed:  # Each commit lands signed, and only once, however the session goes on.
+        for name, command in ("then", "info"), ("last", "sync"):
+            world.gr("stop", "a")
+            world.gr(command, "a")
+            (tree / name).touch()
+            world.git("add", name, cwd=tree)
+            world.git("commit", "--no-gpg-sign", "-nm", name, cwd=tree)
+            assert statuses(team.merge("a")) == {"a": "merged"}
+        assert world.git("log", "-4", "--format=%G? %s") == "G last\nG then\nG More\nG Unsigned"
+    else:
+        assert world.git("log", "-1", "--format=%G? %s").startswith("G Merge branch '")
     world.git("fsck")
 
 

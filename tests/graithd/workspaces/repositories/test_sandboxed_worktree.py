@@ -81,7 +81,8 @@ def test_commits_that_both_make_while_no_daemon_runs_are_merged_or_else_both_kep
     agent_reaches(world, mine, f"local/{branch}", theirs)
     merged = mine.does(f"git checkout -q .; git merge -q -Xtheirs local/{branch} >&-; git rev-parse HEAD")
     shows(world, mine, merged)
-    assert world.git("status", "--short", cwd=tree) == "" and not world.info("box")["diverged"]
+    assert world.git("status", "--short", cwd=tree) == ""
+    until(lambda: not world.info("box")["diverged"])
 
 
 def test_the_agent_changes_nothing_of_the_persons_and_their_git_runs_nothing_of_its(world, box):

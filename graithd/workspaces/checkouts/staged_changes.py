@@ -34,7 +34,9 @@ async def share_staged(users: GitDir, agents: GitDir, head: str, transfer: Conte
     with contextlib.suppress(FileNotFoundError):
         agreed = _parse((users.path / AGREED_FILE).read_bytes())
     theirs, mine = await _read(users, head), await _read(agents, head)
-    to_agent, to_user, merged = [], [], {}
+    to_agent: list[IndexChange] = []
+    to_user: list[IndexChange] = []
+    merged = {}
     for path in theirs.keys() | mine.keys():
         users_entry, agents_entry = theirs.get(path), mine.get(path)
         if any(each and not each.new for each in (users_entry, agents_entry)):

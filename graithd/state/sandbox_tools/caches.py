@@ -65,7 +65,7 @@ def installed_browsers(env: dict[str, str]) -> list[str]:
 
 def link_caches(cache: UntrustedFolder, home: UntrustedFolder, readable: Iterable[str]) -> None:
     """Lead a sandbox's home to its caches, and those to Playwright's browsers among the `readable` paths."""
-    for name in _LINKED_FOLDERS:
+    for name in "xdg", *_LINKED_FOLDERS:
         cache.make_folder(name)
     for name in _LINKED_FOLDERS + _LINKED_LOCKS:
         home.link(name, cache.path / name)

@@ -14,7 +14,7 @@ import tomli_w
 
 from graithd.state.sandbox_tools.login_filter import LoginFilter, is_secret_name
 
-_SETTING = re.compile(r"""("[^"]+"|[^\s=]+)(\s*=\s*|\s+)(.*)""")
+_SETTING = re.compile(r"""("[^"]+"|[^\s=]+)(\s*=\s*|\s+)([^\s=].*)""")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 
 
@@ -32,7 +32,7 @@ def filter_ini(text: str, logins: LoginFilter) -> str:
     parser, output = parse_ini(text), io.StringIO()
     for section in parser.sections():
         for key, value in parser.items(section):
-            if (visible := logins.visible(key, re.sub(r"[ \t][#;].*", "", value))) is None:
+            if (visible := logins.visible(key, re.sub(r"[ \t]+[#;].*", "", value))) is None:
                 parser.remove_option(section, key)
             else:
                 parser.set(section, key, visible)

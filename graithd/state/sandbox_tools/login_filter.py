@@ -14,6 +14,7 @@ _SECRET_NAME = re.compile(
 )
 # A registry or a scope can have any word in its name.
 _HARMLESS_NAME = re.compile(r"@.*|.*(?:index|registry)|.*auth_type")
+_HARMLESS_VALUE = re.compile(r"|true|false|cargo:[\w-]+", re.IGNORECASE)
 # These name folders that a tool writes. The person's are not in the sandbox, which has its own.
 _OWN_FOLDER = re.compile(
     r"(?:pip_|uv_|npm_config_|yarn_|poetry_)?"
@@ -67,7 +68,7 @@ class LoginFilter:
         return bool(found and any(fnmatch.fnmatchcase(found[1], each) for each in self._allow_env))
 
     def _without_logins(self, name: str, value: str) -> str | None:
-        if is_secret_name(name) and value.lower() not in ("", "true", "false"):
+        if is_secret_name(name) and not _HARMLESS_VALUE.fullmatch(value):
             return None
         cleaned = _URL.sub(lambda url: self._public_url(url[0]), without_login(value))
         if name.endswith("proxy") and name != "goproxy":

@@ -20,6 +20,7 @@ FEATURE = "mirror-logins"
 CONFIG_FOLDERS = "pip", "uv", "go", "pnpm", "mise"  # These are the folders of `~/.config` that get copies.
 
 _APPLE_CONFIG = "Library/Application Support"
+_SYSTEM_COPIES = ".config/system-"
 
 
 class _ConfigFile(NamedTuple):
@@ -32,8 +33,13 @@ class _ConfigFile(NamedTuple):
 class Mirrors:
     """What one sandbox gets of the person's package managers' settings."""
 
-    def __init__(self, env: dict[str, str], settings: SandboxSettings, home: Path) -> None:
-        """Read the files that the person's variables `env` lead to. `home` is the sandbox's home folder."""
+    def __init__(
+        self, env: dict[str, str], settings: SandboxSettings, home: Path, is_trusted: Callable[[Path], bool]
+    ) -> None:
+        """Read the files that the person's variables `env` lead to. `home` is the sandbox's home folder.
+
+        A file is left alone unless `is_trusted` says that no agent can have written it.
+        """
         self.files: dict[str, str] = {}  # This has the content of each copy, by its path below `home`.
         self.variables: dict[str, str] = {}  # These replace the person's, and hold no secret.
         self.references: set[str] = set()
@@ -43,9 +49,13 @@ class Mirrors:
         self._settings, self._netrc = settings, read_netrc(env)
         self._hosts, self._locked_urls = set[str](), set[str]()
         for file in _config_files(env):
-            self._copy(file)
+            if os.path.isfile(file.source) and is_trusted(file.source):
+                self._copy(file)
             if file.variable in env and file.copy in self.files:
                 self.variables[file.variable] = str(home / file.copy)
+        if any(name.startswith(_SYSTEM_COPIES) for name in self.files):
+            copies = [str(home / f"{_SYSTEM_COPIES}{number}") for number in range(len(_config_dirs(env)))]
+            self.variables["XDG_CONFIG_DIRS"] = os.pathsep.join(copies)
         own = self._read_variables(env)
         self._close_public_indexes(own)
         if FEATURE in settings.features and (hosts := sorted(self._hosts & self._netrc.keys())):
@@ -61,11 +71,11 @@ class Mirrors:
             self.withheld.append(source)
 
     def _copy(self, file: _ConfigFile) -> None:
-        if not os.path.isfile(file.source):
-            return
         logins = self._new_filter()
         try:
-            text = file.filter(file.source.read_text("utf-8-sig", "replace"), logins)
+            if "\0" in (text := file.source.read_text("utf-8-sig", "replace")):
+                raise ValueError("no secret would be recognised in UTF-16")
+            text = file.filter(text, logins)
         except (OSError, ValueError):
             # The tool fails on this as it does on the original. With no file, it would use the public index.
             text = f"graith could not parse {tilde(file.source)}\n"
@@ -125,6 +135,10 @@ def _netrc_entry(host: str, user: str, password: str) -> str:
     return f"machine {host} login {user} password {password}\n"
 
 
+def _config_dirs(env: dict[str, str]) -> list[str]:
+    return [*filter(os.path.isabs, env.get("XDG_CONFIG_DIRS", "").split(os.pathsep))]
+
+
 def _config_files(env: dict[str, str]) -> Iterator[_ConfigFile]:
     home = Path.home()
     config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
@@ -132,6 +146,9 @@ def _config_files(env: dict[str, str]) -> Iterator[_ConfigFile]:
     for path in "/etc/pip.conf", "/etc/xdg/pip/pip.conf", f"/{_APPLE_CONFIG}/pip/pip.conf":
         yield _ConfigFile(Path(path), "", ini)
     yield _ConfigFile(Path("/etc/uv/uv.toml"), "", toml)
+    for number, folder in enumerate(_config_dirs(env)):
+        yield _ConfigFile(Path(folder, "pip/pip.conf"), f"{_SYSTEM_COPIES}{number}/pip/pip.conf", ini)
+        yield _ConfigFile(Path(folder, "uv/uv.toml"), f"{_SYSTEM_COPIES}{number}/uv/uv.toml", toml)
     for name, filter_text in {
         ".pip/pip.conf": ini,
         f"{_APPLE_CONFIG}/pip/pip.conf": ini,
@@ -155,7 +172,7 @@ def _config_files(env: dict[str, str]) -> Iterator[_ConfigFile]:
     if path := env.get("UV_CONFIG_FILE", ""):
         yield _ConfigFile(Path(path), ".config/uv/named/uv.toml", toml, "UV_CONFIG_FILE")
     variable = "npm_config_userconfig" if "npm_config_userconfig" in env else "NPM_CONFIG_USERCONFIG"
-    yield _ConfigFile(Path(env.get(variable) or "~/.npmrc").expanduser(), ".npmrc", lines, variable)
+    yield _ConfigFile(Path(os.path.expanduser(env.get(variable) or "~/.npmrc")), ".npmrc", lines, variable)
     go_source, go_copy = (
         (home / _APPLE_CONFIG, _APPLE_CONFIG) if sys.platform == "darwin" else (config, ".config")
     )

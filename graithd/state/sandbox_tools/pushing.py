@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.ssh_includes import included_files
@@ -35,8 +35,20 @@ def grant_command(settings: SandboxSettings, features: list[str], session: str) 
 def ssh_files() -> list[Path]:
     """Return the files that ssh needs to use the person's ssh-agent. None of them is a private key."""
     folder = Path.home() / ".ssh"
-    included = map(Path, included_files(folder / "config"))
+    included = [
+        Path(path)
+        for path, content in included_files(folder / "config").items()
+        if Path(path).is_relative_to(folder.resolve()) and b"PRIVATE KEY" not in content
+    ]
     return [folder / "config", folder / "known_hosts", *included, *folder.glob("*.pub")]
+
+
+def github_token(store: Path) -> dict[str, str]:
+    """Return the variable that logs `gh` in, if the logins that were granted to git include GitHub's."""
+    with contextlib.suppress(FileNotFoundError):
+        if found := re.search(r"^https://[^:]*:(.+)@github\.com/", store.read_text(), re.MULTILINE):
+            return {"GH_TOKEN": unquote(found[1])}
+    return {}
 
 
 class PushAccess:

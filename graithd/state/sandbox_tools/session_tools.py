@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import shutil
 from pathlib import Path
-
-import msgspec
+from typing import NamedTuple
 
 from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.policy import PathGrants, SandboxPolicy, aliases_of
@@ -16,7 +16,7 @@ from graithd.state.records import Record
 from graithd.state.sandbox_tools import caches, mirrors, variables
 from graithd.state.sandbox_tools.git_hooks import link_hooks
 from graithd.state.sandbox_tools.login_filter import LoginFilter
-from graithd.state.sandbox_tools.pushing import PushAccess, grant_command
+from graithd.state.sandbox_tools.pushing import PushAccess, github_token, grant_command
 from graithd.state.sandbox_tools.shell_files import shell_files
 from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from graithd.state.tmp_folders import tmp_folder
@@ -26,6 +26,7 @@ from protocol.files import write_atomically
 from protocol.paths import Paths, tilde
 from protocol.text import listed
 
+_GIT_LOGINS = "git-credentials"
 _INSTALL_FOLDERS = {
     "GOPATH": "",
     "CARGO_INSTALL_ROOT": "",
@@ -36,7 +37,7 @@ _INSTALL_FOLDERS = {
 }
 
 
-class _Prepared(msgspec.Struct):
+class _Prepared(NamedTuple):
     """What `SessionTools.prepare` found in the person's files, for each later command in the sandbox."""
 
     files: list[str] = []
@@ -68,10 +69,11 @@ class SessionTools:
         in_force = gitconfig.in_scopes(config, "system", "global", "local", "unknown") if repo_path else []
         push = PushAccess(git, repo_path or "", in_force, self._settings)
         await push.find_remotes()
-        for_pushing = await push.git_settings(name, self._folder / "git-credentials")
+        for_pushing = await push.git_settings(name, self._folder / _GIT_LOGINS)
         for_git = gitconfig.write_global(git.env, config, self._folder)
-        found = mirrors.Mirrors(git.env, self._settings, self._home)
-        files = {name: os.fsencode(text) for name, text in (found.files | shell_files(git.env)).items()}
+        found = mirrors.Mirrors(git.env, self._settings, self._home, self._is_trusted)
+        texts = found.files | shell_files(git.env)
+        files = {name: text.encode(errors="replace") for name, text in texts.items()}
         files[".gitconfig"] = gitconfig.render(for_git + for_pushing)
         # cargo also reads the config in each folder above a project, and fails on one that it cannot read.
         cargo = mirrors.cargo_config(git.env)
@@ -84,7 +86,7 @@ class SessionTools:
             [str(cargo)] if is_public else [],
         )
         write_atomically(
-            self._folder / "tools.json", msgspec.json.encode(prepared), sync=False, sole_writer=True
+            self._folder / "tools.json", json.dumps(prepared._asdict()).encode(), sync=False, sole_writer=True
         )
         self._prepared = prepared
         advice = [push.advice(name)]
@@ -120,6 +122,7 @@ class SessionTools:
         if not has_namespaces:  # Java takes these from neither TMPDIR nor HOME.
             options = f'-Djava.io.tmpdir="{tmp}" -Duser.home="{self._home}" -XX:-UsePerfData'
             own["JAVA_TOOL_OPTIONS"] = f"{own.get('JAVA_TOOL_OPTIONS', '')} {options}".strip()
+        own |= github_token(self._folder / _GIT_LOGINS)
         if not prepared.files:  # An earlier release made the session, and it has not been restarted.
             own["GIT_CONFIG_GLOBAL"] = str(self._folder / "config")
         return own | prepared.variables
@@ -137,16 +140,15 @@ class SessionTools:
             *variables.paths_named_by(env),
             *(() if has_namespaces else prepared.partial_paths),
         ]
-        writable = [*self._settings.write, os.path.realpath(workspace.path), str(self._paths.data)]
-        writable.append(os.path.realpath(self._paths.tmp))
-
-        def is_safe(path: Path) -> bool:
-            """Whether no agent can have led the path elsewhere, and the repository is not in it."""
-            if any(covering_grant(writable, os.path.realpath(step)) for step in (path, *path.parents)):
-                return False
-            return not (workspace.repo and covering_grant([os.path.realpath(path)], workspace.repo.git_dir))
-
-        read = [path for path in map(Path, dict.fromkeys(named)) if os.path.exists(path) and is_safe(path)]
+        # A path is left out if it holds the person's repository, or would replace the sandbox's own /tmp.
+        closed = [os.path.realpath("/tmp"), *([workspace.repo.git_dir] if workspace.repo else [])]
+        read = [
+            path
+            for path in map(Path, dict.fromkeys(named))
+            if os.path.exists(path)
+            and self._is_trusted(path)
+            and not any(covering_grant([os.path.realpath(path)], each) for each in closed)
+        ]
         return PathGrants(
             read=self._protected.without_secrets(read),
             write=[str(self.cache)] if self._has_shared_cache else [],
@@ -174,6 +176,14 @@ class SessionTools:
             self._link_grants(home, policy)
             # Without a token, `gr` would otherwise start a second daemon there, and show an empty fleet.
             home.make_folder(".local/share/graith", 0o500)
+
+    def _is_trusted(self, path: Path) -> bool:
+        """Whether the sandbox can neither change a path, nor lead it elsewhere with a symlink."""
+        own = self._record.workspace.path, self._paths.data, self._paths.tmp
+        writable = [*self._settings.write, *map(os.path.realpath, own)]
+        return path.is_absolute() and not any(
+            covering_grant(writable, os.path.realpath(step)) for step in (path, *path.parents)
+        )
 
     def _link_grants(self, home: UntrustedFolder, policy: SandboxPolicy) -> None:
         """Link each granted path in the person's home into the sandbox's, where no mount can put it."""
@@ -208,6 +218,6 @@ class SessionTools:
 
     @functools.cached_property
     def _prepared(self) -> _Prepared:
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode((self._folder / "tools.json").read_bytes(), type=_Prepared)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return _Prepared(**json.loads((self._folder / "tools.json").read_bytes()))
         return _Prepared()

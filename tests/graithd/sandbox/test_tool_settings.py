@@ -16,6 +16,7 @@ from graithd.sandbox.settings import SandboxSettings
 from graithd.state.sandbox_tools import caches, config_formats, variables
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.mirrors import Mirrors
+from graithd.state.sandbox_tools.pushing import github_token
 from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from tests.support.waiting import until
 
@@ -65,7 +66,12 @@ def read(home):
         for name, text in files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_bytes(text.encode())
-        return Mirrors(env or {}, SandboxSettings(backend="nono", **settings), home / "sandbox")
+        return Mirrors(
+            env or {},
+            SandboxSettings(backend="nono", **settings),
+            home / "sandbox",
+            lambda path: path.is_relative_to(home),
+        )
 
     return read
 
@@ -113,6 +119,24 @@ def test_a_file_that_a_variable_names_is_copied_without_the_persons_folders(read
     assert tomllib.loads(copy) == {"no-cache": False, "find-links": ["~/my wheels"]}
     assert str(home / "my wheels") in found.paths
     assert not found.withheld
+
+
+def test_a_system_folder_of_settings_is_copied(read, home):
+    found = read({"b/pip/pip.conf": FILES[".config/pip/pip.conf"]}, {"XDG_CONFIG_DIRS": f"{home}/a:{home}/b"})
+    second = os.path.relpath(found.variables["XDG_CONFIG_DIRS"].split(":")[1], home / "sandbox")
+    assert "open.example" in found.files[f"{second}/pip/pip.conf"]
+
+
+def test_no_part_of_a_garbled_npmrc_leaks(read):
+    assert read({".npmrc": "\0".join(FILES[".npmrc"])}).unreadable == ["~/.npmrc"]
+    assert read({".npmrc": 'key="-----BEGIN\nSECRET\nSECRET==\n'}).files == {".npmrc": ""}
+
+
+def test_gh_gets_the_token_for_github_alone(tmp_path):
+    (store := tmp_path / "store").write_text("https://a:other@github.com.example/a\n")
+    assert github_token(store) == {}
+    store.write_text(f"{store.read_text()}https://me:to%2Fken@github.com/me/app.git\n")
+    assert github_token(store) == {"GH_TOKEN": "to/ken"}
 
 
 @given(st.text(min_size=1), st.sampled_from(["{}", "https://a.example {}", "https://a.example,{}|direct"]))
@@ -173,14 +197,17 @@ def test_nothing_is_written_through_an_agents_link(tmp_path):
 
 
 @pytest.mark.nono
-def test_who_shares_a_cache_and_when_it_goes(world, configure, box):
+def test_a_wider_sandbox_has_a_cache_of_its_own_and_an_unused_one_goes(world, configure, box):
     (world.home / "secret").mkdir()
     (world.home / "data-set").mkdir()
     world.env["PYTHONPATH"] = str(world.home / "data-set/link")
     (world.home / "data-set/link").symlink_to(world.home / "secret")
     (world.home / "secret/file").touch()
+    (world.home / "data-set/pip.conf").write_text(f"[global]\nfind-links = {world.home}/secret\n")
+    world.env["PIP_CONFIG_FILE"] = str(world.home / "data-set/pip.conf")
     where = 'dirname "$XDG_CACHE_HOME"'
-    narrow = box("narrow").does(where)
+    narrow = box("narrow").does(f"cat ~/secret/file; {where}")
+    # Once an agent can write the link and the config, what they name is no longer granted.
     configure('write_dirs = ["~/data-set"]')
     wide = box("wide")
     assert not wide.can([f"touch {narrow}/a && test -e {narrow}/.cargo", f"cat {world.home}/secret/file"])

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,16 @@ build-backend = "setuptools.build_meta"
 [project]
 name = "app"
 dynamic = ["version"]
+requires-python = "==%d.%d.*"
 dependencies = ["greet", "pytest"]
 
 [tool.setuptools]
 py-modules = ["app"]
 
 [tool.setuptools_scm]
+
+[tool.uv]
+environments = ["sys_platform != 'win32'"]
 """
 PRE_COMMIT = """
 repos:
@@ -44,7 +49,7 @@ def test_python(world, level, box, mirror, pypi, write):
     (write(f"my wheels/{name}", "")).write_bytes(content)
     write(".pip/pip.conf", f"[install]\nfind-links =\n  {(world.home / 'my wheels').as_uri()}\n")
     for name, text in {
-        "pyproject.toml": PYPROJECT,
+        "pyproject.toml": PYPROJECT % sys.version_info[:2],
         "app.py": "",
         "test_app.py": "import greet\ndef test_it(tmp_path): greet.main()\n",
         ".pre-commit-config.yaml": PRE_COMMIT,
@@ -204,8 +209,9 @@ def test_go_from_the_home_folder(world, level, box, mirror, need, write):
 
 def test_a_check_does_not_use_the_agents_cache(world, box):
     world.commit(world.repo, ".graith.toml", """check = 'test ! -e "$XDG_CACHE_HOME/planted"'\n""")
+    world.gr("trust")
     first = box("first")
-    first.does('mkdir -p "$XDG_CACHE_HOME"; touch "$XDG_CACHE_HOME/planted" a; git add a; git commit -m A')
+    first.does('touch "$XDG_CACHE_HOME/planted" a; git add a; git commit -m A')
     box("second").does('test -e "$XDG_CACHE_HOME/planted"')
     world.gr("merge", "first")
     assert (world.repo / "a").exists()

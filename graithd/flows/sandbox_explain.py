@@ -68,6 +68,11 @@ def ask_from_inside(fleet: Fleet, record: Record, request: AskSandbox) -> Verdic
         raise GraithError("forbidden", "a sandboxed session can ask only about its own sandbox")
     _check_can_be_asked(settings)
     path = request.path and os.path.normpath("/" + request.path.lstrip("/"))
+    # Without namespaces, the sandbox's ~ has a path of its own. The agent is asking about the person's.
+    if path and covering_grant(
+        [own := str(SessionContext(fleet, record).sandbox.private_home.mounted)], path
+    ):
+        path = os.path.realpath(Path.home()) + path.removeprefix(own)
     verdict = _explain(fleet, _policy(fleet, record, request)[0], path, request)
     check, env = _check_by_name if path else check_allowance, request.environment.decoded()
     return _with_remedy(verdict, record, path, request, lambda each: check(fleet, record, each, env))

@@ -73,6 +73,7 @@ def test_shells_and_runtimes(world, level, account, configure, box, need, write)
     assert session.does('env -i PATH="$PATH" HOME="$HOME" git config user.name') == "Tester"
     assert session.does("git config --global a.b c; git config a.b") == "c"
     assert session.run("cc $CFLAGS a.c -lanswer && ./a.out") == (43, "")
+    assert f"gr sandbox allow {write('notes', '')} " in session.does("gr sandbox why --path ~/notes")
     assert session.does("java App.java").endswith("from java")
 
     shell = world.terminal("shell", "box", env={"SHELL": shutil.which("bash")})

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.system_paths import SYSTEM_PATHS
 from protocol.agent_clis import LOGIN_FILES, PROTECTED_FOLDERS
 
 MAX_LINKS = 40
@@ -73,6 +74,8 @@ class CommandNeeds:
             return
         # A virtualenv's python is a link to elsewhere, and needs the folder that holds the link.
         for program in filter(_is_program, {path, real}):
+            if covering_grant(SYSTEM_PATHS, program):
+                continue  # Every sandbox has the thousand programs beside it.
             folders = [each for each in program.parents[:3] if not self._home.is_relative_to(each)]
             if project := next(filter(_is_project, folders), None):
                 self._add(project)

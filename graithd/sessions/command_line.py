@@ -11,6 +11,7 @@ from graithd.agents.adapter import Adapter, Integration, LaunchContext, SandboxH
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import LaunchMode, agent_arguments, is_shell
 from graithd.agents.rules import rules_for
+from graithd.sandbox.agent_table_needs import add_table_needs
 from graithd.sandbox.command_needs import CommandNeeds
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sessions.unattended import check_unattended
@@ -76,9 +77,11 @@ def sandbox_home(services: Services, record: Record, context: LaunchContext) -> 
     The result's `read` and `variables` include all that its links and its commands need.
     """
     agent, repo = services.settings.config.agents.get(record.agent), record.workspace.repo
-    if not (agent and (adapter := adapter_for(record.agent, agent))):
+    if not agent:
         return SandboxHome()
-    home = adapter.home(with_agent_config(services, record, context), repo.path if repo else None)
+    home = SandboxHome()
+    if adapter := adapter_for(record.agent, agent):
+        home = adapter.home(with_agent_config(services, record, context), repo.path if repo else None)
     writable = {
         path
         for each in [record, *services.registry.records.values()]
@@ -90,6 +93,7 @@ def sandbox_home(services: Services, record: Record, context: LaunchContext) -> 
         needs.add_linked(path)
     for source, commands in home.commands.items():
         needs.add_commands(source, commands)
+    add_table_needs(needs, services.settings.path, agent, context.program)
     return replace(home, read=needs.paths, variables=[*home.variables, *needs.variables])
 
 

@@ -26,7 +26,9 @@ from protocol.config.schema import Config, SandboxConfig
 from protocol.paths import tilde
 
 
-def login_obstacle(config: Config, agent: str, env: dict[str, str]) -> SandboxObstacle | None:
+def login_obstacle(
+    config: Config, agent: str, env: dict[str, str], model: str = ""
+) -> SandboxObstacle | None:
     """Return why a sandbox could not reach an agent's login, or None if it could."""
     settings = config.agents[agent]
     adapter = adapter_for(agent, settings)
@@ -34,7 +36,10 @@ def login_obstacle(config: Config, agent: str, env: dict[str, str]) -> SandboxOb
     if is_shipped and not adapter and settings.sandbox == SandboxConfig():
         remedy = f"list that folder in agents.{agent}.sandbox.write_dirs"
         return SandboxObstacle(f"graith does not know where {agent} keeps its login", remedy)
-    login = adapter.unreachable_login(LaunchContext("", "", env | settings.env)) if adapter else None
+    context = LaunchContext(
+        "", "", env | settings.env, model=model, args=settings.args, builtin=lambda: config.builtin
+    )
+    login = adapter.unreachable_login(context) if adapter else None
     return SandboxObstacle(login.reason, login.way_on) if login else None
 
 

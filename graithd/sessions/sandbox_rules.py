@@ -110,7 +110,7 @@ async def _as_configured(
     obstacle = await find_obstacle(services, record, settings, is_needed, warn)
     if obstacle and is_needed:
         raise sandbox_error(*obstacle)
-    if not obstacle and (login := login_obstacle(services.settings.config, record.agent, env)):
+    if not obstacle and (login := login_obstacle(config, record.agent, env, record.model or "")):
         if is_needed:
             warn(f"{record.name} may not be logged in, since {login}")
         else:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -86,3 +87,35 @@ def test_repositories_at_odd_places(world):
     in_home = world.new("in-home", "--agent", "box", "--in-place", cwd=world.home)
     beside = world.new("beside", "--agent", "box", "--share-worktree", "in-home")
     assert in_home["no_sandbox_reason"] and beside["no_sandbox_reason"]
+
+
+def test_ones_own_agents_run_with_the_files_that_their_tables_name(world):
+    home, venv = world.home, world.home / "venvs/bot"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (next(venv.glob("lib/*/site-packages")) / "library.py").write_text("WORD = 'library'")
+    for name in "scripts", "private":
+        (home / name).mkdir()
+    (home / "scripts/helper.py").write_text("WORD = 'helper'")
+    (home / "bot.conf").write_text("conf")
+    (home / "private/notes").touch()
+    (script := home / "scripts/bot.py").write_text(
+        f"#!{venv}/bin/python\nimport helper, library, os\n"
+        f"sees = os.access('{home}/private/notes', os.R_OK)\n"
+        "print(helper.WORD, library.WORD, open(os.environ['CONF']).read(), sees)\ninput()\n"
+    )
+    script.chmod(0o755)
+    agents = {
+        "direct": (script, ["--deny", f"{home}/private", f"never read {home}/private/notes"]),
+        "interpreted": (venv / "bin/python", [script]),
+        "wrapped": ("sh", ["-c", f"exec {venv}/bin/python ~/scripts/bot.py"]),
+    }
+    world.configure(
+        "".join(
+            f'[agents.{name}]\ncommand = "{command}"\nargs = {json.dumps([*map(str, args)])}\n'
+            f'env.CONF = "{home}/bot.conf"\n'
+            for name, (command, args) in agents.items()
+        )
+    )
+    for name in agents:
+        assert world.new(name, "--agent", name, "--no-repo")["sandboxed"]
+        world.shows(name, "helper library conf False")

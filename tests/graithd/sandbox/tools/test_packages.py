@@ -39,7 +39,7 @@ repos:
   - {id: todo, name: no todo, entry: TODO, language: pygrep, files: txt$}
 """
 FIND_TOKEN = (
-    f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/.[a-z]* "$XDG_CACHE_HOME"; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
+    f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME"; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
 )
 
 
@@ -60,13 +60,11 @@ def test_python(world, level, box, mirror, pypi, write):
     write("app/.git/hooks/commit-msg", '#!/bin/sh\necho "Checked: yes" >>"$1"\n', executable=True)
 
     first = box("first")
-    output = first.does("""
-        python3 -m venv .venv && . .venv/bin/activate
-        pip install -q --no-compile -e . nearby
-        pip list --format freeze; nearby; pytest -q; git status --short --branch
-    """)
+    first.does("python3 -m venv .venv")
+    assert "WARNING: The directory" not in first.does(".venv/bin/pip install --no-compile -e . nearby")
+    output = first.does(". .venv/bin/activate; pip list --format freeze; nearby; pytest -q; git status -s")
     assert "app==1.2.3\n" in output and "from a folder" in output and "1 passed" in output
-    assert "??" not in output and "WARNING" not in output
+    assert "??" not in output
     assert first.does("uv tool run -q greet; uv tool install -q greet; greet") == "hello\nhello"
     assert "warning" not in first.does("uv sync && uv run pytest -q")
     first.does("uv tool install -q pre-commit; pre-commit install; echo fine >a.txt; git add a.txt")

@@ -55,9 +55,7 @@ class SessionSandbox:
         self.private_home = PrivateHome(self.home, protected)
         self._checkout = CheckoutAccess(paths, protected, record.workspace)
         self._read_only_folder = self.folder / "read"
-        self._tools = SessionTools(
-            paths, protected, record, self.private_home.mounted, self._read_only_folder
-        )
+        self.tools = SessionTools(paths, protected, record, self.private_home.mounted, self._read_only_folder)
         self._paths = paths
         self._protected = protected
         self._record = record
@@ -79,9 +77,9 @@ class SessionSandbox:
 
         `notify` is told, once for a repository, of the logins that are left out and how to grant them.
         """
-        advice = await self._tools.prepare(git)
+        advice = await self.tools.prepare(git)
         if notify and not self._record.parent_id:
-            for line in filter(self._tools.is_news, advice):
+            for line in filter(self.tools.is_news, advice):
                 notify(Notice(line))
         await in_place.prepare(git, self._record.workspace, self.folder)
         if "ssh" in self.settings.features:
@@ -90,7 +88,7 @@ class SessionSandbox:
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
         """Return the variables for a sandboxed process: the allowed ones, and its own caches and TMPDIR."""
         features = [_FEATURE_VARIABLES[name] for name in self.settings.features if name in _FEATURE_VARIABLES]
-        kept = self._tools.variables(env, self._has_namespaces)
+        kept = self.tools.variables(env, self._has_namespaces)
         kept |= allowed_variables(env, ["PWD", *features, *self.settings.allow_env, *patterns])
         kept = {
             _INSIDE + name if name.startswith(_LOADER_PREFIXES) else name: value
@@ -98,7 +96,7 @@ class SessionSandbox:
             if not name.startswith(_BACKEND_PREFIXES)
         }
         kept["TMPDIR"] = str(tmp_folder(self._paths, self._record))
-        kept[f"{_INSIDE}PATH"] = self._tools.search_path(kept.get("PATH", os.defpath))
+        kept[f"{_INSIDE}PATH"] = self.tools.search_path(kept.get("PATH", os.defpath))
         if not self._has_namespaces:
             kept[f"{_INSIDE}HOME"] = str(self.private_home.mounted)
         return kept
@@ -141,7 +139,7 @@ class SessionSandbox:
             aliases=[*settings.aliases, *aliases_of([*own_read, paths.run, tmp, *sockets])],
         )
         checkout = self._checkout.for_agent(self._read_only_folder, base.namespaces)
-        tools = self._tools.grants(env | _inside_values(env), base.namespaces)
+        tools = self.tools.grants(env | _inside_values(env), base.namespaces)
         return base.with_grants(checkout, own, tools, self.private_home.grants(home))._replace(
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)], first_port=self._record.port
         )
@@ -156,7 +154,7 @@ class SessionSandbox:
         if policy.private or inside:
             self.private_home.make_mounted()
         if inside:
-            self._tools.populate(policy, env)
+            self.tools.populate(policy, env)
         argv, outer = backend_for(self.settings).command(policy, env, self.folder), self._outside_tree(env)
         names = [n for n in env if outer[n] != env[n] and not n.startswith(("GRAITH_", "PWD", _INSIDE))]
         before = {name: outer[name] for name in names}

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from graithd.sandbox.settings import SandboxSettings
 from graithd.state.sandbox_tools import config_formats as formats
+from graithd.state.sandbox_tools.features import grant_command
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.variables import of_package_managers
 from protocol.paths import tilde
+from protocol.text import listed
 
 FEATURE = "mirror-logins"
 CONFIG_FOLDERS = "pip", "uv", "go", "pnpm", "mise"  # These are the folders of `~/.config` that get copies.
@@ -60,6 +62,21 @@ class Mirrors:
         self._close_public_indexes(own)
         if FEATURE in settings.features and (hosts := sorted(self._hosts & self._netrc.keys())):
             self.files[".netrc"] = "".join(_netrc_entry(host, *self._netrc[host]) for host in hosts)
+
+    def advice(self, session: str) -> list[str]:
+        """Return a line on the logins and one on the files that were left out, if any were."""
+        lines = []
+        if self.withheld:
+            command = grant_command(self._settings, [FEATURE], session)
+            lines.append(
+                f"A sandbox lacks the mirror logins for {listed(self.withheld)}."
+                f" To give them, run this outside any session: {command}"
+            )
+        if self.unreadable:
+            lines.append(
+                f"A sandbox lacks {listed(self.unreadable)}, which cannot be parsed: mend it, and restart"
+            )
+        return lines
 
     def _new_filter(self) -> LoginFilter:
         return LoginFilter(FEATURE in self._settings.features, self._settings.allow_env, self._netrc)

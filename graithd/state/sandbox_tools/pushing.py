@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import shlex
@@ -11,6 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.ssh_includes import included_files
+from graithd.state.sandbox_tools.features import grant_command
 from graithd.state.sandbox_tools.mirrors import read_netrc
 from graithd.workspaces.git.gitconfig import GitSettings
 from graithd.workspaces.git.runner import GitError, GitRunner
@@ -24,12 +24,6 @@ LOOKUP_TIMEOUT = 10
 _REMOTE_KEY = re.compile(r"remote\..+\.(?:push)?url")
 _SSH_URL = re.compile(r"(?:git\+)?ssh://.+|[^/:]+:(?!//|:).+")
 _SSH_FAILED = 255
-
-
-def grant_command(settings: SandboxSettings, features: list[str], session: str) -> str:
-    """Return the command line that adds features to the config, and gives them to a session."""
-    value = json.dumps([*settings.features, *features], separators=(",", ":"))
-    return f"gr config set sandbox.features {shlex.quote(value)} && gr restart {shlex.quote(session)}"
 
 
 def ssh_files() -> list[Path]:

@@ -16,7 +16,7 @@ from graithd.state.records import Record
 from graithd.state.sandbox_tools import caches, mirrors, variables
 from graithd.state.sandbox_tools.git_hooks import link_hooks
 from graithd.state.sandbox_tools.login_filter import LoginFilter
-from graithd.state.sandbox_tools.pushing import PushAccess, github_token, grant_command
+from graithd.state.sandbox_tools.pushing import PushAccess, github_token
 from graithd.state.sandbox_tools.shell_files import shell_files
 from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from graithd.state.tmp_folders import tmp_folder
@@ -24,7 +24,6 @@ from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.runner import GitRunner
 from protocol.files import write_atomically
 from protocol.paths import Paths, tilde
-from protocol.text import listed
 
 _GIT_LOGINS = "git-credentials"
 _INSTALL_FOLDERS = {
@@ -45,6 +44,7 @@ class _Prepared(NamedTuple):
     references: list[str] = []
     paths: list[str] = []
     partial_paths: list[str] = []  # Only a sandbox without namespaces needs these.
+    mirror_advice: list[str] = []
 
 
 class SessionTools:
@@ -84,20 +84,18 @@ class SessionTools:
             sorted(found.references),
             [*found.paths, *gitconfig.named_paths(for_git), *caches.installed_browsers(git.env)],
             [str(cargo)] if is_public else [],
+            found.advice(name),
         )
         write_atomically(
             self._folder / "tools.json", json.dumps(prepared._asdict()).encode(), sync=False, sole_writer=True
         )
         self._prepared = prepared
-        advice = [push.advice(name)]
-        if found.withheld:
-            command = grant_command(self._settings, [mirrors.FEATURE], name)
-            advice.append(f"A sandbox lacks the logins for {listed(found.withheld)}. To give them: {command}")
-        if found.unreadable:
-            advice.append(
-                f"A sandbox lacks {listed(found.unreadable)}, which cannot be parsed: mend it, and restart"
-            )
-        return [line for line in advice if line]
+        return [line for line in (push.advice(name), *prepared.mirror_advice) if line]
+
+    @property
+    def mirror_advice(self) -> list[str]:
+        """The lines that say what the sandbox lacks of the person's mirrors, and how to mend that."""
+        return self._prepared.mirror_advice
 
     def is_news(self, advice: str) -> bool:
         """Whether the person has yet to be given this advice for this repository. From now on they have."""

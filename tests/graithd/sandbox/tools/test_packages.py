@@ -38,9 +38,7 @@ repos:
   hooks:
   - {id: todo, name: no todo, entry: TODO, language: pygrep, files: txt$}
 """
-FIND_TOKEN = (
-    f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME"; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
-)
+FIND_TOKEN = f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME"; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
 
 
 def test_python(world, level, box, mirror, pypi, write):

@@ -10,6 +10,7 @@ TOKEN = "GRAITH_TOKEN"
 TOKEN_FILE = "GRAITH_TOKEN_FILE"  # This replaces TOKEN where variables pass through a command line.
 DOORBELL = "GRAITH_DOORBELL"  # The FIFO for reaching the daemon without a socket: see `protocol.pipes`.
 AGENT_HOME = "GRAITH_AGENT_HOME"  # The built-in agent's folder.
+AGENT_CONFIG = "GRAITH_AGENT_CONFIG"  # In a sandbox, the folder of the person's skills, hooks and plugins.
 AGENT_SETTINGS = "GRAITH_AGENT_SETTINGS"  # The built-in agent's part of the daemon's config.
 AGENT_SANDBOXED = "GRAITH_AGENT_SANDBOXED"  # This is set for a built-in agent in a sandboxed session.
 WORKER_SPEC = "GRAITH_ORDER"  # A worker's instructions (`Create.order`), for the session's agent alone.
@@ -30,7 +31,7 @@ _OTHER_MARKERS = frozenset(
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
         *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL, WORKER_SPEC),
-        *("GRAITH_PORT", "GRAITH_HOOK", TOKEN_FILE, AGENT_SETTINGS, AGENT_SANDBOXED),
+        *("GRAITH_PORT", "GRAITH_HOOK", TOKEN_FILE, AGENT_CONFIG, AGENT_SETTINGS, AGENT_SANDBOXED),
     }
 )
 

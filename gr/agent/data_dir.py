@@ -11,10 +11,10 @@ import msgspec
 
 from gr.agent import outside
 from protocol.agent_data import make_private_folder, open_to_append
-from protocol.environment import AGENT_HOME
+from protocol.environment import AGENT_CONFIG, AGENT_HOME
 from protocol.files import check_version, damaged_error, write_atomically
 from protocol.messages.builtin import AgentFile, AgentFileKind, ChangeSharedFile
-from protocol.paths import Paths, tilde
+from protocol.paths import Paths, default_config, tilde
 
 VERSION = 1
 
@@ -22,6 +22,11 @@ VERSION = 1
 def agent_home() -> Path:
     """Return the agent's data folder."""
     return Path(os.environ.get(AGENT_HOME) or Paths().data / "agent")
+
+
+def config_folder() -> Path:
+    """Return graith's config folder, which holds the person's instructions, skills, hooks and plugins."""
+    return Path(os.environ.get(AGENT_CONFIG) or default_config().parent)
 
 
 @contextlib.contextmanager

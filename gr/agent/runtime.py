@@ -11,6 +11,7 @@ from gr.agent.events import AgentNotice, Emit
 from gr.agent.models.choice import choose_model
 from gr.agent.models.model import ModelClient
 from gr.agent.options import AgentOptions
+from gr.agent.outside import is_sandboxed
 from gr.agent.permissions.policy import PermissionPolicy
 from gr.agent.workspace import AgentWorkspace
 from protocol.paths import tilde
@@ -28,7 +29,10 @@ class Runtime:
         self.emit = emit
         self.workspace = AgentWorkspace(options.folder)
         for folder in self.settings.add_dirs:
-            self.workspace.add(folder)
+            if is_sandboxed() and not self.workspace.path(folder).is_dir():
+                self.warn(f"{folder} is left out of the workspace, since the sandbox has no such folder")
+            else:
+                self.workspace.add(folder)
         self.policy = PermissionPolicy(self.workspace, self.settings, options.config_path)
         self.customizations = Customizations(
             options, self.workspace, self.policy.conceals, self.warn, self.import_tools

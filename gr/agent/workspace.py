@@ -32,7 +32,14 @@ class AgentWorkspace:
 
     def add(self, name: str) -> None:
         if not (folder := real_path(self.path(name))).is_dir():
-            raise GraithError("not_found", f"{name} is not a folder, so it cannot be added to the workspace")
+            hint = (
+                f"in a sandbox, it first needs `gr sandbox allow {name} --write`"
+                if outside.is_sandboxed()
+                else ""
+            )
+            raise GraithError(
+                "not_found", f"{name} is not a folder, so it cannot be added to the workspace", hint
+            )
         self.added.append(folder)
 
     def path(self, name: str) -> Path:

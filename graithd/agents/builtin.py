@@ -1,7 +1,7 @@
 """The adapter for the built-in agent, `gr agent`, which talks to the daemon itself and needs no hooks."""
 
+import sys
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from graithd.agents.adapter import (
@@ -13,12 +13,10 @@ from graithd.agents.adapter import (
     SavedConversation,
     UnreachableLogin,
 )
+from graithd.agents.builtin_needs import BuiltinNeeds, config_folder, data_folder
 from graithd.agents.usage import Charge
 from protocol.config.defaults import AGENTS, BUILTIN
-from protocol.config.providers import PROVIDERS
-from protocol.environment import AGENT_HOME, AGENT_SANDBOXED, AGENT_SETTINGS
-
-_CUSTOMIZATION_FOLDERS = "skills", "commands", "agents", "output-styles", "hooks"
+from protocol.environment import AGENT_CONFIG, AGENT_HOME, AGENT_SANDBOXED, AGENT_SETTINGS
 
 # The built-in agent reports its state itself. These rules only find its input box and its dialog's keys.
 _RULES = r"""
@@ -56,31 +54,27 @@ class BuiltinAdapter(Adapter):
     unattended_args = ("--permission-mode", "bypassPermissions")
     permission_options = {"--permission-mode": True}
     takes_mail = True
-    home_variables = {AGENT_HOME: "agent", "XDG_CONFIG_HOME": "config"}
+    home_variables = {AGENT_HOME: "agent"}
     conversations = "agent/conversations"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
-        config = context.folder("XDG_CONFIG_HOME", ".config") / "graith"
-        links = {
-            f"config/graith/{name}": config / name
-            for name in ("AGENTS.md", "hooks.json", "plugins", *_CUSTOMIZATION_FOLDERS)
-        }
-        # The agent reads these at their real paths. The links only make the sandbox grant those paths.
-        shared = (f"{folder}/{name}" for folder in (".agents", ".claude") for name in _CUSTOMIZATION_FOLDERS)
-        links |= {f"shared/{name}": context.folder("", name) for name in shared}
-        links["config/graith/CLAUDE.md"] = context.folder("", ".claude") / "CLAUDE.md"
-        named = (
-            f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient
-        )
-        variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
-        return SandboxHome(links, variables=variables)
+        return BuiltinNeeds(context).home()
 
     def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
-        return None
+        if sys.platform == "darwin" and context.builtin().shell_sandbox.mode != "off":
+            # This is no login, but the session's sandbox would give commands more than they have without it.
+            reason = "macOS cannot start the shell sandbox inside another"
+            return UnreachableLogin(reason, 'set builtin.shell_sandbox.mode = "off"')
+        if not BuiltinNeeds(context).uses_aws_sign_in:
+            return None
+        reason = "Bedrock uses your AWS sign-in, which is kept from every sandbox"
+        return UnreachableLogin(reason, "set AWS_BEARER_TOKEN_BEDROCK")
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
-        sandboxed = {AGENT_SANDBOXED: "1"} if context.confine else {}
-        return Injection(env={AGENT_SETTINGS: integration.settings()} | sandboxed)
+        env = {AGENT_SETTINGS: integration.settings()}
+        if context.outside:
+            env |= {AGENT_SANDBOXED: "1", AGENT_CONFIG: str(config_folder(context.outside))}
+        return Injection(env=env)
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
@@ -108,9 +102,3 @@ class BuiltinAdapter(Adapter):
         return Charge(
             id=str(entry["id"]), at=at, model=entry["model"], priced=True, dollars=dollars, **counts
         )
-
-
-def data_folder(env: dict[str, str]) -> Path:
-    """Return the data folder of a built-in agent that has these variables."""
-    default = LaunchContext("", "", env).folder("XDG_DATA_HOME", ".local/share") / "graith/agent"
-    return Path(env.get(AGENT_HOME) or default)

@@ -1,10 +1,13 @@
 """Works out the sandbox for the built-in agent's shell commands: `python -m graithd.sandbox.shell JSON`.
 
 Unlike a session, such a command may read whatever is not a secret. `launcher.py` enforces both kinds.
+`--nested` after the JSON says that the agent runs in a session's sandbox.
 """
 
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -34,6 +37,12 @@ _SHELL_VARIABLES = """
 PWD TMPDIR XDG_*_HOME XDG_*_DIRS AI_AGENT GIT_PAGER GIT_EDITOR GIT_TERMINAL_PROMPT GIT_CONFIG_GLOBAL
 VIRTUAL_ENV CONDA_PREFIX PYTHONPATH CARGO_HOME GOPATH npm_config_cache LD_LIBRARY_PATH PKG_CONFIG_PATH
 """
+_CACHES = "XDG_CACHE_HOME", "npm_config_cache"  # In a session's sandbox, these stand in for the person's.
+_KEY_NAME = re.compile(r"(?!GIT_CONFIG_KEY_)^.*(KEY|TOKEN|SECRET|PASSW|CREDENTIAL)", re.IGNORECASE)
+_SPLIT_WARNING = (
+    "user namespaces are not allowed here, so to keep .git read-only, a command cannot add, remove or replace"
+    " a file beside it"
+)
 
 
 def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
@@ -52,11 +61,7 @@ def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
     frozen = [*dict.fromkeys([*request.frozen, *git_dirs_in(granted)])]
     split_folders: dict[str, int] = {}
     grants = write if has_mounts else [*_all_but(write, existing_paths(frozen), split_folders)]
-    if split_folders:
-        warnings.append(
-            "user namespaces are not allowed here, so to keep .git read-only, a command cannot add, remove"
-            " or replace a file beside it"
-        )
+    warnings += [_SPLIT_WARNING] if split_folders else []
     read = [*sessions, *existing_paths([paths.bin, paths.integration_files, "/dev/urandom", "/dev/random"])]
     argv = embedded.launcher_argv(
         SandboxPolicy(settings, read, [*grants, *existing_paths(DEVICES)], sockets=[]),
@@ -68,6 +73,37 @@ def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
         unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset, *_withheld_variables(config)],
     )
     return ShellWrapper(argv, write, warnings, split_folders)
+
+
+def nested_wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
+    """Return the wrapper for a command of an agent that a session's sandbox holds already.
+
+    That sandbox keeps the person's secrets away, and allows no further mounts. This one only takes away the
+    network, the agent's token and keys, and most of what the session may write.
+    """
+    settings, warnings = SandboxSettings(backend="nono", block=not request.network), list[str]()
+    _check_enforceable(settings, lambda text: None)
+    temporary, prefix = ["/tmp", tmpdir := os.environ.get("TMPDIR") or "/tmp"], []
+    # The session's TMPDIR is also its /tmp, so a grant of either would open a home or repository below /tmp.
+    if any(covering_grant(existing_paths(temporary), path) for path in (str(Path.home()), *request.frozen)):
+        temporary = [tempfile.mkdtemp(dir=tmpdir)]
+        prefix = ["/usr/bin/env", f"TMPDIR={temporary[0]}"]
+    temporary = existing_paths([*temporary, "/dev/shm", *(os.environ.get(name, "") for name in _CACHES)])
+    write = [*request.workspace, *temporary] if request.writes else []
+    write += resolve_grants(_WRITE_DIRS_KEY, [*request.write_dirs], write, lambda _: None) if write else []
+    if link := next((folder for folder in write if os.path.realpath(folder) != folder), None):
+        raise sandbox_error(f"{tilde(link)} has been replaced with a link")
+    # In a full sandbox the worktree's .git is a read-only mount already.
+    frozen = [path for path in existing_paths(request.frozen) if os.access(path, os.W_OK)]
+    split_folders: dict[str, int] = {}
+    grants = [*_all_but(write, frozen, split_folders), *existing_paths([*DEVICES, "/dev/pts", "/dev/ptmx"])]
+    warnings += [_SPLIT_WARNING] if split_folders else []
+    keys = [name for name in os.environ if _KEY_NAME.search(name)]
+    argv = embedded.launcher_argv(
+        SandboxPolicy(settings, ["/"], grants, sockets=[]),
+        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset, *keys],
+    )
+    return ShellWrapper([*argv, *prefix], write, warnings, split_folders)
 
 
 def _withheld_variables(config: Path) -> list[str]:
@@ -146,11 +182,11 @@ def _can_mount() -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
-def main(settings: str) -> None:
+def main(settings: str, *flags: str) -> None:
+    make = nested_wrapper_for if "--nested" in flags else wrapper_for
     try:
-        sys.stdout.buffer.write(
-            msgspec.json.encode(wrapper_for(msgspec.json.decode(settings, type=ShellSandboxSettings)))
-        )
+        wrapper = make(msgspec.json.decode(settings, type=ShellSandboxSettings))
+        sys.stdout.buffer.write(msgspec.json.encode(wrapper))
     except GraithError as error:
         sys.exit(inert_line(str(error)))
 

@@ -64,9 +64,8 @@ def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[st
     return allowed_variables(env, [*patterns, *(agent.env if agent else ())])
 
 
-def _logins(services: Services, record: Record, env: dict[str, str]) -> set[object]:
+def _logins(services: Services, record: Record, env: dict[str, str]) -> set[str]:
     """Return the logins that a session's sandbox gets, as the paths of the person's files."""
     home = _home(services, record, env)
     shared = [*(file.source for file in home.copies.values() if file.is_login), *map(str, home.served_logins)]
-    copied = {text for name, text in home.files.items() if os.path.basename(name) == "providers.json"}
-    return set[object]([*filter(os.path.exists, shared), *copied]) - {b"{}"}
+    return {*filter(os.path.exists, shared)}

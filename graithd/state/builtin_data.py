@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.agents.builtin import data_folder
+from graithd.agents.builtin_needs import data_folder
 from graithd.state.session_context import SessionContext
 from graithd.workspaces.copying.safe_folder import SafeFolder
 from protocol.agent_data import (
@@ -34,8 +34,8 @@ MAX_CHARGE_BYTES = 1 << 20  # One reply has about this much of a day's record.
 
 _PER_PROJECT = "permissions.json", "mcp-approvals.json"
 _MEMORY = re.compile(r"memory/[^./\0][^/\0]{0,200}\.md")
-# Before graith kept them outside, a sandbox's home also held its settings and memories.
-_KEPT_AT_PURGE = "conversations/*.jsonl", "logs/*.jsonl", "memory/*/*.md", "*.json", "*.key", "history"
+# These are of no use without the session's checkout, or are kept elsewhere too.
+_DROPPED_AT_PURGE = "checkpoints", "spent", "lock", "search.sqlite"
 
 
 class BuiltinData:
@@ -108,13 +108,17 @@ class BuiltinData:
                 SafeFolder(self._sandbox_home).write(name, content)
 
     def keep_from_purge(self) -> None:
-        """Move the conversations out of the sandbox's private home, which is about to be removed."""
-        home, kept = self._sandbox_home, self._folder / PURGED_SANDBOXES / self._session_id
-        for path in [path for pattern in _KEPT_AT_PURGE for path in (home / "agent").glob(pattern)]:
-            # The agent has ended, so it cannot put a link in place of a file after this check.
-            if path.is_file() and path.resolve() == home.resolve() / path.relative_to(home):
-                make_private_folder((target := kept / path.relative_to(home / "agent")).parent)
-                shutil.move(path, target)
+        """Move the agent's data out of the sandbox's private home, which is about to be removed.
+
+        The folder is moved whole, which follows no link in it and needs no room on the disk.
+        """
+        own, kept = self._sandbox_home / "agent", self._folder / PURGED_SANDBOXES / self._session_id
+        if own.is_symlink() or not own.is_dir() or kept.exists():
+            return
+        make_private_folder(kept.parent)
+        shutil.move(own, kept)
+        for name in _DROPPED_AT_PURGE:
+            SafeFolder(kept.parent).remove(f"{kept.name}/{name}".encode())
 
     def _text_of(self, path: Path, kind: str) -> str:
         with path.open("rb") as file:

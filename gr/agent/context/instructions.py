@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from gr.agent.data_dir import config_folder
 from gr.agent.workspace import AgentWorkspace, real_path
-from protocol.paths import default_config
 
 MAX_INSTRUCTION_BYTES = 32 << 10
 MAX_INCLUDE_BYTES = 40_000
@@ -32,7 +32,7 @@ class Instructions:
         self._enabled = enabled
         self._shown: set[tuple[Path, str]] = set()  # Each entry is a folder, and a text that applies to it.
         self.files: list[Path] = []
-        personal = [default_config().parent, Path.home() / ".claude"]
+        personal = [config_folder(), Path.home() / ".claude"]
         found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
         self.for_system_prompt = self._format_unseen([*found, *self._found_down_to(workspace.folder)])
         self._in_system_prompt = set(self._shown)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from gr.agent.data_dir import config_folder
 from protocol.errors import GraithError
-from protocol.paths import default_config, tilde
+from protocol.paths import tilde
 
 PLUGIN_ROOT_VARIABLE = "CLAUDE_PLUGIN_ROOT"  # A plugin's commands find its files through this variable.
 MANIFEST = ".claude-plugin/plugin.json"
@@ -37,7 +38,7 @@ class Plugin(NamedTuple):
 
 def find_plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
     """Return the plugins that the config names, and those in `plugins/` of graith's config folder."""
-    own = default_config().parent
+    own = config_folder()
     folders = [own / os.path.expanduser(name) for name in named]
     for folder in folders:
         if not os.path.isdir(folder):

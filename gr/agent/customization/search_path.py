@@ -14,11 +14,12 @@ from typing import NamedTuple, TypeVar
 from gr.agent.customization.markdown_file import MarkdownFile
 from gr.agent.customization.named_agents import BUILTIN_AGENTS, NamedAgent
 from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, Plugin, find_plugins
+from gr.agent.data_dir import config_folder
 from gr.agent.options import AgentOptions
 from gr.agent.workspace import AgentWorkspace, real_path
 from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
-from protocol.paths import default_config, tilde
+from protocol.paths import tilde
 
 MAX_FILES_PER_GLOB = 500  # This limit is for each glob in each folder.
 SKILL_FILE = "SKILL.md"
@@ -104,7 +105,7 @@ class Customizations:
             return []
         folder, root = self._workspace.folder, self._workspace.root
         levels = [each for each in [folder, *folder.parents] if each.is_relative_to(root)]
-        own = [default_config().parent, Path.home() / ".agents", Path.home() / ".claude"]
+        own = [config_folder(), Path.home() / ".agents", Path.home() / ".claude"]
         projects = [level / name for level in levels for name in (".graith", ".agents", ".claude")]
         key = "outputStyles" if kind == "output-styles" else kind
         return [

@@ -1,4 +1,4 @@
-"""Runs the model's shell commands in a sandbox, unless the whole agent is in one already."""
+"""Runs the model's shell commands in a sandbox, which may be inside that of the agent's session."""
 
 import asyncio
 import functools
@@ -85,13 +85,13 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
     def in_session_sandbox(self) -> bool:
         """Whether the agent runs inside a session's sandbox.
 
-        A variable could be stale, so this asks the system. A partial sandbox refuses to list the home folder,
-        and in a full one the first process is graith's launcher.
+        A variable could be stale, so this asks the system. A partial sandbox refuses to list the folders that
+        hold the homes, and in a full one the first process is graith's launcher.
         """
         if SOCKET not in os.environ:
             return False
         try:
-            os.listdir(Path.home())
+            os.listdir("/Users" if sys.platform == "darwin" else "/")
         except OSError as error:
             return isinstance(error, PermissionError)
         try:
@@ -100,8 +100,13 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
             return False
 
     @property
+    def is_possible(self) -> bool:
+        """Whether commands can have a sandbox of their own. macOS allows none inside another."""
+        return sys.platform == "linux" or not self.in_session_sandbox
+
+    @property
     def is_on(self) -> bool:
-        return self.settings.mode != "off" and not self.in_session_sandbox
+        return self.settings.mode != "off" and self.is_possible
 
     def offers(self) -> list[ToolOffer]:
         return super().offers() if self.is_on else []
@@ -133,7 +138,9 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         async with self._plan_lock:
             earlier = self._wrappers.get(request := self._settings_request())
             if not (earlier and _is_current(earlier)):
-                self._wrappers[request] = await in_thread(lambda: _ask_graithd(request))
+                self._wrappers[request] = await in_thread(
+                    lambda: _ask_graithd(request, self.in_session_sandbox)
+                )
                 for warning in [] if earlier else self._wrappers[request].warnings:
                     self._runtime.warn(f"the shell sandbox: {warning}")
             return self._wrappers[request]
@@ -213,8 +220,9 @@ def _git_dirs(folder: Path) -> list[str]:
     return [f"{folder}/.git"] if folder.is_relative_to(common) else [f"{folder}/.git", common]
 
 
-def _ask_graithd(request: ShellSandboxSettings) -> ShellWrapper:
+def _ask_graithd(request: ShellSandboxSettings, is_nested: bool) -> ShellWrapper:
     argv = [sys.executable, "-P", "-E", "-m", "graithd.sandbox.shell", msgspec.json.encode(request).decode()]
+    argv += ["--nested"] if is_nested else []
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
     if not done.returncode:
         return msgspec.json.decode(done.stdout, type=ShellWrapper)

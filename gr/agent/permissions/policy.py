@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gr.agent.data_dir import agent_home
+from gr.agent.data_dir import agent_home, config_folder
 from gr.agent.permissions.danger import SecretFiles, is_critical
 from gr.agent.permissions.grants import Grants
 from gr.agent.permissions.read_only import ReadOnlyChecker
@@ -16,7 +16,6 @@ from gr.agent.permissions.tool_traits import Effect
 from gr.agent.workspace import AgentWorkspace, real_path
 from protocol.config.schema import BuiltinConfig, PermissionMode
 from protocol.errors import GraithError
-from protocol.paths import default_config
 
 ApprovalScope = Literal["once", "session", "project", "everywhere"]
 
@@ -49,7 +48,7 @@ class PermissionPolicy:
     def __init__(
         self, workspace: AgentWorkspace, settings: BuiltinConfig, config: Path | None = None
     ) -> None:
-        self._own = [agent_home(), default_config().parent, *filter(None, [config])]
+        self._own = [agent_home(), config_folder(), *filter(None, [config])]
         self.grants = Grants(workspace, settings)
         self.mode: PermissionMode = "default"
         self.read_only = False  # If true, this holds in every mode, whatever the rules allow.

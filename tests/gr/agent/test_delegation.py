@@ -152,7 +152,13 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
 def test_a_sandboxed_session_has_workers_that_ask_the_person_and_spend_its_budget(agent, models, world):
     world.drop_privileges()
     agent.configure(f"budget = {{ turns = 50 }}\n{PRICE}", before=SANDBOX)
-    models.on("Gamma", write("made"), bash("git add . && git commit -qm Made"), write("more"), hang := Hang())
+    models.on(
+        "Gamma",
+        write("made"),
+        bash("printf '\\0' >made; git add . && git commit -qm Made"),
+        write("more"),
+        hang := Hang(),
+    )
     models.on("Go", task("Gamma"))
     tree = Path(world.new("a", "--agent", "builtin")["worktree_path"])
     (tree / "uncommitted").touch()
@@ -179,7 +185,7 @@ def test_a_sandboxed_session_has_workers_that_ask_the_person_and_spend_its_budge
     world.gr("approve", "a")
     until(lambda: (tree / "made").exists() and (tree / "more").exists())
     world.gr("wait", "a")
-    assert "did not have your uncommitted work" in models.turns[-1].body
+    assert Path(worker["worktree_path"], "uncommitted").exists() and (tree / "made").read_bytes() == b"\0"
     until(lambda: world.info("a")["cost_usd"] == 0.006)
     terminal.type("/budget\r")
     terminal.shows("6 turns of 50 turns")

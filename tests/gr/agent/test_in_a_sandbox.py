@@ -157,6 +157,35 @@ def test_it_follows_the_persons_files_and_cannot_change_them(agent, models, worl
     answer(terminal, ("❯", "Tenth\r"), ("today's budget of 9 turns is spent", ""))
 
 
+@pytest.mark.parametrize("level", ["full", "partial"])
+def test_the_shell_sandbox_still_holds_inside_the_sessions(agent, models, world, level):
+    world.drop_privileges() if level == "full" else forbid_namespaces(world)
+    (world.repo / "src").mkdir()
+    world.commit(world.repo, "src/a")
+    agent.configure('shell_sandbox.mode = "workspace-write"', before=SANDBOX)
+    connect = f"import urllib.request as r; r.urlopen('{models.url}/v1/models')"
+    tries = {
+        "write": "touch src/b $TMPDIR/c",
+        "network": shlex.join([sys.executable, "-c", connect]),
+        "commit": "git commit --allow-empty -m Mine",
+        "home": "echo >>~/.profile",
+        "keys": "printenv CUSTOM_API_KEY || printenv GRAITH_TOKEN || grep TOKEN /proc/$PPID/environ",
+    }
+    script = "; ".join(f"({command}) >/dev/null 2>&1 && echo {name}" for name, command in tries.items())
+    models.on("Work", bash(f"{script}; true"))
+    # Only a full sandbox allows --unattended.
+    flags = ["--unattended"] if level == "full" else []
+    assert world.new("a", "--agent", "builtin", "-p", "Work", *flags)["sandbox_level"] == level
+    if not flags:
+        until(world.approvals, 60)
+        world.gr("approve", "a")
+    world.gr("wait", "a")
+    assert models.turns[-1].texts("result") == ["write"]
+    if flags:
+        world.gr("type", "a", "/sandbox off")
+        assert turn(world, models, "a", "Again", bash(script))[0].split() == [*tries]
+
+
 def test_the_persons_servers_hooks_and_logins_work(agent, models, world, urls):  # noqa: F811
     world.drop_privileges()
     config, home = world.config.parent, world.home

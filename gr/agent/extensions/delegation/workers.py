@@ -86,8 +86,6 @@ class Worker(DelegatedTask):
             lines.append(f"  {each.path} {counts}")
         if self.files != []:
             lines.append("None of it is in your files until you call TakeWork.")
-        if self.base == "HEAD":
-            lines.append("It began at your last commit, and did not have your uncommitted work.")
         return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
 
     def _spec(self) -> worker_spec.WorkerSpec:
@@ -123,14 +121,7 @@ class Worker(DelegatedTask):
             order=encoded_spec,
         )
         notices: list[Notice] = []
-        try:
-            self.session = await daemon.send(request, notices.append)
-        except GraithError as error:
-            if error.code != "not_found" or self.base == "HEAD":
-                raise
-            # From a private clone, the daemon takes only commits on its branch, and the snapshot is not one.
-            self.base = "HEAD"
-            await self._create(encoded_spec)
+        self.session = await daemon.send(request, notices.append)
         for notice in notices:
             if notice.level == "warning":
                 self.warn_once(notice.text)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, read_json
+from gr.agent.data_dir import config_folder
 from gr.agent.permissions.rules import PermissionRule
 from gr.agent.permissions.shell_parser import parse_shell
 from gr.agent.permissions.tool_traits import canonical_name, traits_of
@@ -16,7 +17,7 @@ from gr.agent.runtime import Runtime
 from protocol.config.load import did_you_mean
 from protocol.config.schema import HookGroup
 from protocol.errors import GraithError
-from protocol.paths import default_config, tilde
+from protocol.paths import tilde
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
@@ -90,7 +91,7 @@ def load_hooks(runtime: Runtime) -> list[HookDefinition]:
     stopping. A single hook that graith cannot run is left out with a warning.
     """
     hooks = [*_parse_table("your config", msgspec.to_builtins(runtime.settings.hooks), {}, runtime.warn)]
-    files = {default_config().parent / "hooks.json": dict[str, str]()}
+    files = {config_folder() / "hooks.json": dict[str, str]()}
     for plugin in runtime.customizations.plugins:
         files |= {
             path: {PLUGIN_ROOT_VARIABLE: str(plugin.folder)}

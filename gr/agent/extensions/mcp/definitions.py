@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, read_json
 from gr.agent.data_dir import LayeredJsonFile, VersionedContent, of_project
 from gr.agent.extensions.mcp.names import tool_prefix
+from gr.agent.outside import is_sandboxed
 from gr.agent.runtime import Runtime
 from protocol.config.schema import Duration, McpServer
 from protocol.errors import GraithError
@@ -70,7 +71,8 @@ class McpDefinition:
         def value_of(found: re.Match[str]) -> str:
             name, default = found.groups()
             if name not in variables and default is None:
-                raise GraithError("config", f"the variable {name} is not set")
+                hint = "sandbox.allow_env passes it into a sandbox" if is_sandboxed() else ""
+                raise GraithError("config", f"the variable {name} is not set", hint)
             return variables.get(name) or default or ""
 
         def fill(text: str) -> str:

@@ -300,6 +300,12 @@ class ReplScreen:
             elif event.data.isprintable():
                 self._hotkeys.on_text(event.data)
 
+        # Keys for the other program arrive here while the daemon restarts, and may be an API key.
+        @keys.add(Keys.Any, filter=Condition(lambda: self._is_hidden), eager=True)
+        def discard(event: KeyPressEvent) -> None:
+            if event.key_sequence[0].key == Keys.Escape:
+                callbacks.interrupt()
+
         keys.add("enter", filter=in_answer)(lambda event: self._resolve_dialog(self._answer.text.strip()))
         keys.add("c-d", filter=in_draft & Condition(lambda: not self._draft.text))(
             lambda event: callbacks.leave()

@@ -27,12 +27,14 @@ async def sandbox(repl: ReplState, text: str) -> None:
     sandboxing, text = repl.factory.extensions[ShellSandboxing], " ".join(text.split())
     if text and text not in _WORDS:
         raise GraithError("usage", f"/sandbox does not take {text!r}", f"use one of {', '.join(_WORDS)}")
-    if sandboxing.in_session_sandbox:
+    if not sandboxing.is_possible:
         return repl.view.say("This session's sandbox holds the agent and all its commands already.", DIM)
     if text == "clear":
         sandboxing.exempt_commands.clear()
     elif text in _CHANGES:
         setattr(sandboxing.settings, *_CHANGES[text])
+    if sandboxing.in_session_sandbox:
+        repl.view.say("This session's sandbox holds the agent and all its commands.", DIM)
     if not sandboxing.is_on:
         return repl.view.say("The shell sandbox is off. /sandbox on confines commands in this run.", DIM)
     plan = await sandboxing.plan()

@@ -51,7 +51,9 @@ def instruction(session: SessionContext) -> str:
     """Return the text that tells an agent how to use graith from inside its session."""
     outbox = session.services.nats.outbox
     text = INSTRUCTION.format(gr=session.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else "")
-    return f"{text}\n{SANDBOX_INSTRUCTION}" if session.record.sandbox else text
+    if not session.record.sandbox:
+        return text
+    return "\n".join([text, SANDBOX_INSTRUCTION, *session.sandbox.tools.mirror_advice])
 
 
 def launch_context(record: Record, env: dict[str, str], program: str = "") -> LaunchContext:

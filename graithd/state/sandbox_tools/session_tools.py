@@ -177,7 +177,7 @@ class SessionTools:
 
     def _is_trusted(self, path: Path) -> bool:
         """Whether the sandbox can neither change a path, nor lead it elsewhere with a symlink."""
-        own = self._record.workspace.path, self._paths.data, self._paths.tmp
+        own = Path(self._record.workspace.path), self._paths.data, self._paths.tmp
         writable = [*self._settings.write, *map(os.path.realpath, own)]
         return path.is_absolute() and not any(
             covering_grant(writable, os.path.realpath(step)) for step in (path, *path.parents)

@@ -38,7 +38,7 @@ repos:
   hooks:
   - {id: todo, name: no todo, entry: TODO, language: pygrep, files: txt$}
 """
-FIND_TOKEN = f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME"; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
+FIND_TOKEN = f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME" 2>/dev/null; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
 
 
 def test_python(world, level, box, mirror, pypi, write):
@@ -64,7 +64,7 @@ def test_python(world, level, box, mirror, pypi, write):
     assert "app==1.2.3\n" in output and "from a folder" in output and "1 passed" in output
     assert "??" not in output
     assert first.does("uv tool run -q greet; uv tool install -q greet; greet") == "hello\nhello"
-    assert "warning" not in first.does("uv sync && uv run pytest -q")
+    assert "warning" not in first.does("rm -r .venv; uv sync && uv run pytest -q")
     first.does("uv tool install -q pre-commit; pre-commit install; echo fine >a.txt; git add a.txt")
     assert "Passed" in first.does("git commit -m Fine")
     assert "Checked: yes" in first.does("git log -1")
@@ -74,6 +74,7 @@ def test_python(world, level, box, mirror, pypi, write):
 
     second = box("second")
     assert second.does("uv sync -q; .venv/bin/greet") == "hello"
+    assert not mirror.downloads()
     second.does("python3 -m pip install -q --no-compile --target packages greet")
     assert not mirror.downloads()
     assert not (world.home / ".cache").exists()
@@ -107,6 +108,7 @@ def test_a_private_name_never_comes_from_the_public_index(world, follow_advice, 
 
     follow_advice(told)
     assert box.does("export PYTHONPATH=packages\n" + "\n".join(installs)) == "our own\nour own"
+    assert box.run(FIND_TOKEN).output
     assert "bank" not in box.run("cat ~/.netrc").output
 
 

@@ -19,7 +19,8 @@ _LOGINS = TOKEN, f"Bearer {TOKEN}", "Basic " + base64.b64encode(f"{USER}:{TOKEN}
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         mirror, (path, _, query) = self.server.mirror, unquote(self.path).partition("?")
-        mirror.requests.append(path)
+        if self.command != "HEAD":  # uv asks so whether the server can send a part of a wheel.
+            mirror.requests.append(path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if path.startswith(("/private/", "/git/")) and self.headers["Authorization"] not in _LOGINS:
             self._answer(401, b"", {"WWW-Authenticate": 'Basic realm="mirror"'})

@@ -38,7 +38,9 @@ repos:
   hooks:
   - {id: todo, name: no todo, entry: TODO, language: pygrep, files: txt$}
 """
-FIND_TOKEN = f'grep -rIl {TOKEN[:6]}"{TOKEN[6:]}" ~/ "$XDG_CACHE_HOME" 2>/dev/null; env | grep {TOKEN[:6]}"{TOKEN[6:]}"'
+# The quotes keep the script, which the sandbox can read, from holding the token itself.
+_PATTERN = f'{TOKEN[:6]}"{TOKEN[6:]}"'
+FIND_TOKEN = f'grep -rIl {_PATTERN} ~/ "$XDG_CACHE_HOME" 2>/dev/null; env | grep {_PATTERN}'
 
 
 def test_python(world, level, box, mirror, pypi, write):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from graithd.agents.launch import installed_agents
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import check_enforceable
@@ -20,6 +21,7 @@ from graithd.state.settings import Settings
 from protocol.config.defaults import SHELL
 from protocol.config.load import load_config
 from protocol.config.sandbox_mode import limit_on, sandbox_mode
+from protocol.config.schema import SandboxConfig
 from protocol.errors import GraithError
 
 
@@ -32,11 +34,16 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
         )
         return
     agents_of: dict[DoctorResult, list[str]] = {}
-    for name in context.config.agents:
+    config = context.config
+    installed = installed_agents(config, dict(os.environ))
+    in_use = [
+        name for name, agent in config.agents.items() if name in installed or agent.sandbox != SandboxConfig()
+    ]
+    for name in in_use:
         for found in _check_agent(context, name):
             agents_of.setdefault(found, []).append(name)
     for found, names in agents_of.items():
-        is_of_all = {*names, SHELL} == {*context.config.agents}
+        is_of_all = {*names, SHELL} >= {*in_use}
         for_agents = "" if is_of_all else f" (for {', '.join(names)})"
         yield found._replace(message=found.message + for_agents)
     if not agents_of:

@@ -22,7 +22,7 @@ from graithd.state.session_view import why_unsandboxed
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.trash.base import TRASH_SUFFIX
-from protocol.config.sandbox_mode import limit_on, sandbox_mode
+from protocol.config.sandbox_mode import check_limits_hold, limit_on, sandbox_mode
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice
 from protocol.messages.sessions import Create, Environment, Fork, Rename
@@ -100,9 +100,7 @@ async def _as_configured(
     """
     config = services.settings.for_sandbox()
     mode = sandbox_mode(config, record.agent)
-    if mode == "off" and (limit := limit_on(config, record.agent)):
-        cause = f"{limit} cannot hold, since sandbox.enabled is false"
-        raise sandbox_error(cause, "remove one of the two with `gr config edit`")
+    check_limits_hold(config, record.agent)
     is_needed = is_needed or mode == "required" or _shares_sandboxed_folder(services, record)
     if mode == "off" or (mode == "exempt" and not is_needed):
         return record

@@ -108,7 +108,7 @@ def why_unsandboxed(config: Config, record: Record) -> str | None:
     mode = sandbox_mode(config, record.agent) if record.agent in config.agents else "off"
     if mode in ("required", "default"):
         return (
-            record.sandbox_obstacle or "none was given at the start: `gr fork` goes on from the work in one"
+            record.sandbox_obstacle or "the sandbox was off at the start: `gr fork` carries the work into one"
         )
     if mode == "exempt" or config.sandbox.enabled is False or config.sandbox.disabled:
         return None

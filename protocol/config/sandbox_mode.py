@@ -4,6 +4,7 @@ from typing import Literal
 
 from protocol.config.defaults import SHELL
 from protocol.config.schema import Config
+from protocol.errors import GraithError
 
 # required: a session that cannot be sandboxed is refused.
 # default: it runs without a sandbox, and says why.
@@ -25,6 +26,13 @@ def sandbox_mode(config: Config, agent: str) -> SandboxMode:
     if common.disabled:
         return "off"
     return "exempt" if agent == SHELL else "default"
+
+
+def check_limits_hold(config: Config, agent: str) -> None:
+    """Refuse a config that sets a limit on an agent and turns off the sandbox that would enforce it."""
+    if sandbox_mode(config, agent) == "off" and (limit := limit_on(config, agent)):
+        cause = f"{limit} cannot hold, since sandbox.enabled is false"
+        raise GraithError("sandbox", cause, "remove one of the two with `gr config edit`")
 
 
 def limit_on(config: Config, agent: str) -> str | None:

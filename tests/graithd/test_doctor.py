@@ -68,6 +68,7 @@ def test_it_tries_the_sandbox_and_says_what_would_be_ignored_or_refused(world):
     found = doctor(world)[1]["sandbox"]
     assert "confined a trial command" in found and "'keychain', so it is ignored (for claude)" in found
     assert "failure: sandbox.read_dirs opens ~" in found
+    assert "cursor" not in found  # It is not installed.
 
 
 def test_fix_removes_only_leftovers_that_hold_no_work(world):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -60,11 +60,31 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> C
 
     with UserTerminal() as terminal:
         request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
-        session = _create(invocation, client, request)
+        with _kept_warnings(client) as warnings:
+            session = _create(invocation, client, request)
         invocation.print(CommandOutput(session, _describe(session)))
         farewell = attach(invocation.connector, client, terminal, session.id)
     click.echo(farewell)
+    for warning in warnings:  # The attach covered them before they could be read.
+        invocation.notice(warning)
     return None
+
+
+@contextlib.contextmanager
+def _kept_warnings(client: Client) -> Iterator[list[Notice]]:
+    """Collect the warnings that the daemon sends, which are still shown as they come."""
+    warnings, show = list[Notice](), client.on_notice
+
+    def keep(notice: Notice) -> None:
+        if notice.level == "warning":
+            warnings.append(notice)
+        show(notice)
+
+    client.on_notice = keep
+    try:
+        yield warnings
+    finally:
+        client.on_notice = show
 
 
 def _create(invocation: Invocation, client: Client, request: Create | Fork) -> Session:

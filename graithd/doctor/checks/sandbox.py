@@ -20,7 +20,7 @@ from graithd.sessions.sandbox_obstacles import login_obstacle
 from graithd.state.settings import Settings
 from protocol.config.defaults import SHELL
 from protocol.config.load import load_config
-from protocol.config.sandbox_mode import limit_on, sandbox_mode
+from protocol.config.sandbox_mode import check_limits_hold, sandbox_mode
 from protocol.config.schema import SandboxConfig
 from protocol.errors import GraithError
 
@@ -57,12 +57,10 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
 def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
     config, warnings = context.config, list[str]()
     mode, env = sandbox_mode(config, name), dict(os.environ)
-    if mode == "off" and (limit := limit_on(config, name)):
-        cause = f"{limit} cannot hold, since sandbox.enabled is false"
-        yield DoctorResult("failure", cause, "remove one of the two with `gr config edit`")
-    if mode in ("off", "exempt"):
-        return
     try:
+        check_limits_hold(config, name)
+        if mode in ("off", "exempt"):
+            return
         Settings(context.config_path).for_sandbox()
         settings = sandbox_settings_for(config, config.agents[name].sandbox, env, warnings.append)
         protected = ProtectedPaths(context.paths, context.config_path)

@@ -47,8 +47,10 @@ def test_without_namespaces_the_default_is_a_partial_sandbox(world):
     box = SandboxedSession(world, "box")
     for command in "env -u GRAITH_TOKEN gr list", f"env -i HOME=$HOME {world.program} list":
         assert "only the agent has one" in box.run(command).output
-    here = world.run("new", "here", "--agent", "box", "--in-place", "--background")
-    assert here.returncode == 0 and "here has no sandbox, since" in here.stderr
+    terminal = world.terminal("new", "here", "--agent", "box", "--in-place")
+    terminal.shows("no sandbox  ")
+    terminal.press("d")
+    terminal.shows("[detached from here]\nwarning: here has no sandbox, since")
 
 
 @pytest.mark.repositories

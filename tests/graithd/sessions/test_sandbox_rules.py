@@ -26,4 +26,4 @@ def test_a_session_that_was_made_with_no_sandbox_gets_none_at_its_first_launch(t
     assert not asyncio.run(
         with_sandbox(fleet, fleet.find("a").record, environment, None, notices.append)
     ).sandbox
-    assert "`gr fork` goes on from the work in one" in notices[0].text
+    assert "`gr fork` carries the work into one" in notices[0].text

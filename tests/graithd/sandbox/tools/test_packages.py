@@ -72,12 +72,14 @@ def test_python(world, level, box, mirror, pypi, write):
     assert "Checked: yes" in first.does("git log -1")
     assert "Failed" in first.run("echo TODO >a.txt; git commit -am Bad").output
     assert not (world.repo / ".git/hooks/pre-commit").exists()
+    # The new virtualenv's pip can be another release, whose cache has another format.
+    first.does(with_pip := "python3 -m pip install -q --no-compile --target packages greet")
     assert mirror.downloads()
 
     second = box("second")
     assert second.does("uv sync -q; .venv/bin/greet") == "hello"
     assert not mirror.downloads()
-    second.does("python3 -m pip install -q --no-compile --target packages greet")
+    second.does(with_pip)
     assert not mirror.downloads()
     assert not (world.home / ".cache").exists()
 

@@ -20,8 +20,9 @@ from graithd.sandbox.protected_paths import ProtectedPaths, reaches_code
 from graithd.sandbox.settings import SandboxSettings
 from graithd.state.in_place_survey import CLI_FOLDERS, CheckoutSurvey, survey_checkout
 from graithd.state.records import Record
-from graithd.workspaces.git.git_dir import object_folders
+from graithd.workspaces.git.marked_checkouts import is_in_marked_checkout
 from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.git.submodules import borrowed_folders
 from graithd.workspaces.workspace import Workspace
 from protocol.files import write_atomically
 from protocol.paths import Paths, tilde
@@ -64,9 +65,8 @@ def grants(protected: ProtectedPaths, workspace: Workspace, sandbox_folder: Path
     if not (survey := _stored_survey(sandbox_folder)):
         raise sandbox_error("this session's checkout has not been surveyed", "restart the session")
     sequences, git_dir = os.path.realpath(sandbox_folder / _SEQUENCES_FOLDER), workspace.repo.git_dir
-    borrowed = [each for folder in survey.git_folders for each in object_folders(Path(folder.path))[1:]]
     return PathGrants(
-        read=[os.path.realpath(git_dir), *protected.without_secrets([*borrowed, *map(Path, survey.hooks)])],
+        read=[*git_folders(protected, workspace), *protected.without_secrets(map(Path, survey.hooks))],
         write=[os.path.realpath(workspace.path)],
         read_only=existing_paths(survey.obeyed),
         links=[*filter(os.path.islink, survey.links)],
@@ -76,6 +76,23 @@ def grants(protected: ProtectedPaths, workspace: Workspace, sandbox_folder: Path
         aliases=aliases_of([git_dir, sandbox_folder / "read/hooks", *Path(git_dir, "hooks").glob("*")]),
         git=BrokeredGit(survey.git_folders, survey.git, sequences),
     )
+
+
+def needs_confined_git(record: Record) -> bool:
+    """Whether graith must run git in a session's sandbox because an in-place agent can write its folder.
+
+    Git would obey a repository that the agent has made there, and could be led by a symlink to any file.
+    """
+    workspace = record.workspace
+    return bool(record.sandbox) and not workspace.is_managed and is_in_marked_checkout(workspace.path)
+
+
+def git_folders(protected: ProtectedPaths, workspace: Workspace) -> list[str]:
+    """Return the person's git folder and the objects that it borrows, for a session that works with it."""
+    if not workspace.repo or workspace.is_managed or workspace.private_git_dir:
+        return []
+    git_dir = Path(workspace.repo.git_dir)
+    return [os.path.realpath(git_dir), *protected.without_secrets(borrowed_folders(git_dir))]
 
 
 def clean_up(paths: Paths, record: Record, others: Iterable[Record]) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,8 +12,8 @@ from graithd.sandbox.grants import covering_grant, sandbox_error
 from graithd.sandbox.kernel.git_rules import GitFolder, submodules_in
 from graithd.sandbox.obeyed_paths import git_dirs_in
 from graithd.sandbox.system_paths import links_in
+from graithd.workspaces.git.marked_checkouts import links_on_the_way, mark_checkout, with_marked_last
 from graithd.workspaces.git.runner import GitError, GitRunner
-from graithd.workspaces.git.search_path import mark_checkout, with_marked_last
 from graithd.workspaces.workspace import Workspace
 from protocol.paths import tilde
 
@@ -27,8 +26,8 @@ _INCLUDE_KEY = re.compile(r"include(if\..*)?\.path")
 _COMMAND_KEY = re.compile(
     r"(alias|pager)\..*|.*\.(clean|smudge|process|textconv|driver|external|helper|program|cmd|\w*command)"
     r"|core\.(fsmonitor|editor|pager|askpass)|sequence\.editor|interactive\.difffilter"
+    r"|core\.(excludes|attributes)file|commit\.template"  # graith copies these files into other sandboxes.
 )
-_MAX_LINKS = 40
 
 
 class CheckoutSurvey(msgspec.Struct):
@@ -144,7 +143,7 @@ class _Surveyor:
         says what names it, that is an error.
         """
         real = os.path.realpath(path)
-        self.found.links.update(filter(self._is_exposed, _links_on_the_way(str(path))))
+        self.found.links.update(filter(self._is_exposed, links_on_the_way(str(path))))
         if not self._is_exposed(real):
             return
         if make_folder and not os.path.exists(real):
@@ -157,12 +156,3 @@ class _Surveyor:
 
     def _is_exposed(self, path: str) -> bool:
         return bool(covering_grant([self.tree], path)) and not covering_grant(self.found.obeyed, path)
-
-
-def _links_on_the_way(path: str, depth: int = 0) -> Iterator[str]:
-    """Yield each symlink that is followed to reach a path, by the real path of the folder that holds it."""
-    for step in Path(path), *Path(path).parents:
-        if depth < _MAX_LINKS and os.path.islink(step):
-            folder = os.path.realpath(step.parent)
-            yield os.path.join(folder, step.name)
-            yield from _links_on_the_way(os.path.join(folder, os.readlink(step)), depth + 1)

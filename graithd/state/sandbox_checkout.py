@@ -64,7 +64,8 @@ class CheckoutAccess:
         """Return the grants for the git commands that graith runs in the checkout."""
         workspace, tree = self._workspace, os.path.realpath(self._workspace.path)
         if not workspace.sandbox_git:
-            return PathGrants(read=[tree, *self._borrowed_object_folders()], write=[tree] if writing else [])
+            read = [tree, *self._borrowed_object_folders(), *in_place.git_folders(self._protected, workspace)]
+            return PathGrants(read=read, write=[tree] if writing and workspace.kind != "in_place" else [])
         git_dir = os.path.realpath(workspace.sandbox_git)
         read = [tree, git_dir, os.path.realpath(workspace.borrowed_objects)]
         if not has_namespaces:  # Nothing could keep the `.git` file as it is, so no file may be written.

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from graithd.agents.catalog import adapter_for
+from graithd.state import in_place
 from graithd.state.environment import session_git, with_tree_hooks
 from graithd.state.records import Record
 from graithd.state.services import Services
@@ -85,9 +86,8 @@ class SessionContext:
 
     def tree_git(self, writing: bool = False) -> GitRunner:
         """Return a runner for the session's own folder. For a clone, it runs git inside the sandbox."""
-        git = (
-            self.sandbox.git(self.git(), writing) if self.record.workspace.needs_confined_git else self.git()
-        )
+        is_confined = self.record.workspace.needs_confined_git or in_place.needs_confined_git(self.record)
+        git = self.sandbox.git(self.git(), writing) if is_confined else self.git()
         return with_tree_hooks(git, self.paths, self.record)
 
     def checkout(self, git: GitRunner | None = None, workspace: Workspace | None = None) -> Checkout:

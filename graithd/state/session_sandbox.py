@@ -32,6 +32,7 @@ from graithd.state.sandbox_home import PrivateHome
 from graithd.state.sandbox_tools.pushing import ssh_files
 from graithd.state.sandbox_tools.session_tools import SessionTools
 from graithd.state.tmp_folders import tmp_folder
+from graithd.workspaces.git.marked_checkouts import leads_out_of_marked_checkout
 from graithd.workspaces.git.runner import GitRunner
 from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.messages import Notice
@@ -210,6 +211,7 @@ class SessionSandbox:
         env = self._outside_tree(env)
         env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
         tools, own = [*filter(os.path.exists, tool_paths(env, program))], self._read_only_folder
+        tools = [path for path in tools if not leads_out_of_marked_checkout(path)]
         read = [
             *existing_paths(SYSTEM_PATHS + CODE_PATHS),
             *self._protected.without_secrets(tools),

@@ -28,11 +28,11 @@ Kind = Literal[
 ]
 
 _SHARED: dict[Kind, str] = {
-    "checked": r"config|packed-refs",
-    "draft": r"config\.lock|packed-refs\.(lock|new)"
+    "checked": r"config|packed-refs|reftable/tables\.list",
+    "draft": r"config\.lock|packed-refs\.(lock|new)|reftable/tables\.list\.lock"
     r"|objects/(\w\w/|pack/)?tmp_\w+|objects/pack/pack-\w+\.keep",
     "permanent": r"objects/[0-9a-f]{2}/[0-9a-f]+|objects/pack/pack-\w+\.(pack|idx|rev)",
-    "plain": r"(refs(?!/graith\b)|logs|lfs)(/.+)?|shallow(\.lock|_\w+)?"
+    "plain": r"(refs(?!/graith\b)|logs|lfs)(/.+)?|shallow(\.lock|_\w+)?|reftable/0x[\w.-]+"
     r"|objects/([0-9a-f]{2}|pack|pack/pack-\w+\.promisor)",
 }
 _OF_CHECKOUT: dict[Kind, str] = {
@@ -42,7 +42,7 @@ _OF_CHECKOUT: dict[Kind, str] = {
     # A name such as ORIG_HEAD must have an underscore, since on some disks CONFIG is the config. MERGE_RR
     # names files that git reads and writes. The last name is that of `sed -i`, as the editor of a message.
     "plain": r"(?!MERGE_RR)[A-Z]+(_[A-Z]+)+(\.lock|\.patch)?|(index\.stash\.|next-index-)\d+(\.lock)*"
-    r"|addp-hunk-edit\.diff|sed\w{6}",
+    r"|addp-hunk-edit\.diff|head-name|sed\w{6}",
     "sequence": "|".join(SEQUENCE_NAMES),
 }
 # With any other HEAD, git would not know its folder, and would look for one among the agent's files.
@@ -72,7 +72,9 @@ def is_folder(name: str) -> bool:
 
 def is_copied(name: str) -> bool:
     """Whether a draft must be copied to this name, so that the sandbox cannot change it after its check."""
-    return name in ("HEAD", "index", "config", "packed-refs") or name.startswith("sharedindex.")
+    return name in ("HEAD", "index", "config", "packed-refs", "reftable/tables.list") or name.startswith(
+        "sharedindex."
+    )
 
 
 def is_sandboxed_sequence(path: str) -> bool:
@@ -87,6 +89,8 @@ def accepts(git: str, folder: GitFolder, name: str, new: str) -> bool:
         return bool(re.fullmatch(_HEAD, _read(new)))
     if name == "packed-refs":
         return _only_drops_refs(_read(old), _read(new))
+    if name == "reftable/tables.list":  # Git later removes the files that it names.
+        return bool(re.fullmatch(rb"(0x[\w.-]+\n)*", _read(new)))
     if name == "config":
         before, after = (_run(git, "/", "config", "--file", path, "--list", "-z") for path in (old, new))
         return _only_changes_tracking(before.split(b"\0"), after.split(b"\0"))

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import struct
 import sys
@@ -106,6 +107,7 @@ def hold_back(*, files: bool, unix_sockets: bool) -> int:
         return _install(code, _NEW_LISTENER)
 
 
+@functools.cache
 def call_name(number: int) -> str:
     """Return the name of a system call that `hold_back` holds back."""
     column = _ARCHITECTURES[_machine()][0]

@@ -10,6 +10,7 @@ from graithd.cancelling import finish_in_thread
 from graithd.workspaces.checkouts.checkout_writer import CheckoutWriter
 from graithd.workspaces.checkouts.relink import link_checkout
 from graithd.workspaces.git.git_dir import GitDir, without_store
+from graithd.workspaces.git.marked_checkouts import held_open
 from graithd.workspaces.git.runner import GitRunner, GitStep
 from graithd.workspaces.git.submodules import read_submodules
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
@@ -161,7 +162,8 @@ def _copy(checkout: Path, tree: Path, name: str) -> str:
         problems = [_copy(checkout, tree, os.path.join(name, each)) for each in os.listdir(source)]
         return next(filter(None, problems), "")
     elif source.is_file():
-        _copy_file(source, target, checkout, tree)
+        with held_open(source, checkout) as held:
+            _copy_file(held, target, checkout, tree)
     return ""
 
 
@@ -178,7 +180,7 @@ def _link_text(checkout: Path, link: Path) -> str:
 
 
 def _copy_file(source: Path, target: Path, checkout: Path, tree: Path) -> None:
-    is_installed = any(map(source.relative_to(checkout).match, _INSTALLED))
+    is_installed = any(map(target.relative_to(tree).match, _INSTALLED))
     content = source.read_bytes() if is_installed and source.stat().st_size <= MAX_REWRITTEN_BYTES else b""
     mention = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(checkout)) + rb"(?![\w.-])")
     if b"\0" in content or not mention.search(content):

@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple, Protocol
 
 from graithd.process_groups import signal_group
-from graithd.workspaces.git.search_path import with_marked_last
+from graithd.workspaces.git.marked_checkouts import with_marked_last
 from protocol.errors import GraithError
 
 SILENCE_TIMEOUT = 600.0

@@ -49,7 +49,7 @@ class Checkout:
     @property
     def work_git(self) -> GitRunner:
         """The `GitRunner` with which graith reads, commits and updates the session's work."""
-        return self.git
+        return git if (git := self.tree_git()).confine else self.git
 
     @property
     def git_dir(self) -> str:

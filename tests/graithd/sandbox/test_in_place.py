@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from graithd.workspaces.git.marked_checkouts import held_open, mark_checkout
 from tests.graithd.sandbox.test_kernel import put, python
 from tests.support.box import forbid_namespaces
 from tests.support.waiting import until
@@ -16,7 +17,8 @@ EVERYDAY = """
 echo 1 > a; git add a; git commit -qm one; echo 2 > a; git commit -qam two; git commit -q --amend -m second
 echo 3 > a; echo 4 > new; git stash -qu; git stash pop -q; git commit -qm third a; rm new
 git switch -qc side HEAD~2; echo b > b; git add b; git commit -qm side; git rebase -q -
-GIT_SEQUENCE_EDITOR='sed -i 2s/pick/squash/' GIT_EDITOR='sed -i s/^third/both/' git rebase -i HEAD~2 >/tmp/out
+GIT_SEQUENCE_EDITOR='sed -i 2s/pick/squash/' GIT_EDITOR='sed -i s/^third/both/' \
+    git rebase -qi HEAD~2 >/dev/null
 git switch -q -; git merge -q --no-ff -m merged side; git branch -m side old; git branch -qd old packed
 git revert --no-edit -n HEAD^2; git revert --abort; git tag v1; git reset -q --hard
 git fetch -q; git switch -q topic; git cherry-pick v1~3 v1~2 >/dev/null; git status --short
@@ -141,6 +143,42 @@ def test_a_lock_is_shared_with_the_person_and_not_left_behind(world, box):
     mine.does("echo work > README")
     world.gr("fork", "box", "fork", "--background")
     assert world.git("diff", "--name-only", cwd=world.info("fork")["worktree_path"]) == "README"
+
+
+@slow
+def test_graith_neither_runs_nor_follows_what_the_agent_plants(world, box):
+    repo, ran, secret = world.repo, world.root / "ran", put(world.home / "private/note")
+    world.commit(repo, ".gitignore", ".venv\n")
+    put(repo / ".venv/pyvenv.cfg", "home = /usr/bin\n"), (repo / ".venv/bin").mkdir()
+    env = {"PATH": f"{repo}/.venv/bin:{world.env['PATH']}"}
+    worker, mine = box("worker"), box("box", "--in-place", env=env)
+    mine.does(
+        f"ln -s {secret.parent} .venv/lib; git init -q nested; cd nested; git commit -q --allow-empty -m a\n"
+        f"git config core.fsmonitor 'touch {ran}'; cd ..; echo more >> README"
+    )
+    mine.does("gr fork box fork --background; gr new reader --agent box --share-worktree box; gr diff reader")
+    assert not ran.exists()
+    world.git("-c", "core.fsmonitor=false", "add", "nested")  # The person makes it a submodule.
+    world.git("-c", "core.fsmonitor=false", "commit", "-m", "Add nested")
+    assert box("later", env=env).can([f"cat {secret}"]) == []
+    assert "+more" in world.gr("diff", "box", env=env)
+    assert world.info("reader")["dirty"] and world.info("box")["dirty"]
+    worker.does("echo work > work; git add work; git commit -qm work")
+    world.gr("merge", "worker", env=env)
+    world.gr("restart", "box", env=env)
+    assert (repo / "work").exists() and not ran.exists()
+
+
+def test_a_file_that_is_swapped_for_a_link_is_not_read(tmp_path):
+    file, secret = put(tmp_path / "checkout/a/file", "own"), put(tmp_path / "private/file")
+    (git_dir := tmp_path / "checkout/.git").mkdir()
+    mark_checkout(str(git_dir))
+    with held_open(file, git_dir.parent) as held:
+        file.parent.rename(git_dir.with_name("b"))
+        file.parent.symlink_to(secret.parent)
+        assert held.read_text() == "own"
+    with pytest.raises(OSError, match="leads out"), held_open(file, git_dir.parent):
+        pass
 
 
 @slow

@@ -54,14 +54,18 @@ class TreeChanges:
         return sorted({*files, *self.nested, *self.unreadable})
 
 
-async def read_changes(git: GitRunner, folder: str) -> TreeChanges:
+async def read_changes(git: GitRunner, folder: str, submodules: bool = True) -> TreeChanges:
+    """Read a checkout's uncommitted changes.
+
+    Without `submodules`, git is not run in any submodule, whose config an in-place agent may have written.
+    """
     with tempfile.TemporaryDirectory(prefix="graith-") as scratch:
         # To compare a file, git runs its filter, and Git LFS keeps a copy of every file that it is shown.
         git = git.with_config({"lfs.storage": scratch, "core.safecrlf": "false", "core.ignoreStat": "false"})
-        return await _read(git.with_access(Path(scratch)), folder, Path(scratch))
+        return await _read(git.with_access(Path(scratch)), folder, Path(scratch), submodules)
 
 
-async def _read(git: GitRunner, folder: str, scratch: Path) -> TreeChanges:
+async def _read(git: GitRunner, folder: str, scratch: Path, submodules: bool = True) -> TreeChanges:
     options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
     warnings: list[str] = []
     report, index = await asyncio.gather(
@@ -79,7 +83,7 @@ async def _read(git: GitRunner, folder: str, scratch: Path) -> TreeChanges:
         if not os.path.lexists(os.path.join(inner, ".git")):
             if os.listdir(inner):  # Git ignores the files in a submodule that is not checked out.
                 changes.unreadable.append(path)
-        elif (inside := await _read(git, inner, scratch)).paths:
+        elif submodules and (inside := await _read(git, inner, scratch)).paths:
             changes.submodules[path] = inside
     if paths := changes.paths:
         stamps = await asyncio.to_thread(lambda: [_file_stamp(os.path.join(folder, path)) for path in paths])

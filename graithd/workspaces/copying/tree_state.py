@@ -118,16 +118,25 @@ class SessionTree:
         if workspace.sandbox_git and found.is_relative_to(workspace.admin_dir):
             # The sandbox has the private git folder mounted in place of the user's.
             found = workspace.sandbox_git / found.relative_to(workspace.admin_dir)
-        if self.git.confine and not found.is_relative_to(workspace.writable_root(found)):
+        if self.git.confine and not found.is_relative_to(self._root_of(found)):
             raise GitError("rev-parse", "its .git leads out of the sandbox")
         return GitDir(self.git, self.folder(path), found)
 
     async def git_files(self, path: bytes, common: bool = True) -> GitFiles:
         found = (await self.git_dir(path, common)).path
         if self.git.confine:
-            root = self._workspace.writable_root(found)
+            root = self._root_of(found)
             return GitFiles(SafeFolder(root), os.fsencode("/".join(found.relative_to(root).parts)))
         return GitFiles(SafeFolder(found), b"")
+
+    def _root_of(self, git_dir: Path) -> Path:
+        """Return the folder that a git folder which a confined git has named must lie in."""
+        workspace = self._workspace
+        if workspace.repo and not (workspace.is_managed or workspace.private_git_dir):
+            users = Path(os.path.realpath(workspace.repo.git_dir))  # An in-place sandbox can read all of it.
+            if git_dir.is_relative_to(users):
+                return users
+        return workspace.writable_root(git_dir)
 
     async def place_for_submodule(self, parent: bytes, path: bytes) -> Path | None:
         """Clear and return the path in the sandbox for a submodule's new git folder, in a sandboxed worktree.

@@ -48,7 +48,7 @@ async def check_can_advance(git: GitRunner, repo: Repository, branch: str, new: 
     """
     if checkout := await _checkout_of(git, repo, branch):
         incoming = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new)
-        _check_not_edited(checkout, await read_changes(git, checkout), incoming)
+        _check_not_edited(checkout, await read_changes(git, checkout, submodules=False), incoming)
         added = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new, "--diff-filter=A")
         if ignored := [path for path in added if os.path.isfile(os.path.join(checkout, path))]:
             cause = f"{tilde(checkout)} has ignored files that it would replace ({listed(ignored)})"
@@ -76,7 +76,7 @@ async def _try_fast_forward(
 ) -> str | None:
     """Try the fast-forward once. Return the path of the index's lock file if that kept git from starting."""
     incoming = await _changed_paths(git, checkout, "HEAD", new)
-    changes = await read_changes(git, checkout)
+    changes = await read_changes(git, checkout, submodules=False)
     _check_not_edited(checkout, changes, incoming)
     git, backup = git.with_config({"maintenance.auto": "false", "gc.auto": "0"}), None
     if not git.confine:  # The daemon writes nothing in a sandbox's folder.

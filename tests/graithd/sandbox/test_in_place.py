@@ -132,11 +132,12 @@ def test_nothing_that_the_agent_writes_is_obeyed_outside(world, box):
 
 @slow
 def test_a_lock_is_shared_with_the_person_and_not_left_behind(world, box):
-    mine, lock = box("box", "--in-place"), world.repo / ".git/index.lock"
+    world.git("worktree", "add", checkout := world.root / "linked")
+    mine, lock = box("box", "--in-place", cwd=checkout), world.repo / ".git/worktrees/linked/index.lock"
     lock.touch()
     assert "index.lock': File exists" in mine.run("git add README").output
     lock.unlink()
-    mine.does(": > .git/index.lock")
+    mine.does(f": > {lock}")
     world.gr("stop", "box")
     until(lambda: not lock.exists())
     world.gr("restart", "box")

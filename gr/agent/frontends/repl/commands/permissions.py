@@ -20,6 +20,7 @@ PERMISSION_VERBS = [*MODES, "allow", "deny", "remove", "clear"]
 async def permissions(repl: ReplState, text: str) -> None:
     """Set the mode; or allow, deny or remove RULE; or clear"""
     verb, _, rule = text.partition(" ")
+    repl.policy.grants.refresh()
     if text in MODES:
         repl.policy.switch_to(cast(PermissionMode, text))
     elif verb in ("allow", "deny"):

@@ -7,6 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from protocol.files import write_atomically
+
 
 class Repository(msgspec.Struct, frozen=True):
     path: str  # The main checkout, or the folder of a bare repository.
@@ -147,3 +149,9 @@ def remove_tree(path: str | Path) -> None:
                 os.chmod(folder, 0o700)
     if os.path.lexists(path):
         shutil.rmtree(path)
+
+
+def update_file(path: Path, content: bytes) -> None:
+    """Replace a file unless it has that content already, so that a repeat works on a full disk."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content, sync=False, mode=0o644)

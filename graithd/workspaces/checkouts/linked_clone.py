@@ -16,8 +16,6 @@ from graithd.workspaces.checkouts.populate import copy_included
 from graithd.workspaces.checkouts.shared_files import (
     apply_commits,
     copy_sparseness,
-    fill_index,
-    hide_submodules,
 )
 from graithd.workspaces.checkouts.staged_changes import share_staged
 from graithd.workspaces.checkouts.users_submodules import UsersSubmodules
@@ -26,8 +24,7 @@ from graithd.workspaces.checkouts.worktree_guard import add_guard, remove_guard
 from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
 from graithd.workspaces.git.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.git.runner import GitError, GitRunner, GitStep
-from graithd.workspaces.workspace import Workspace, remove_tree
-from protocol.files import write_atomically
+from graithd.workspaces.workspace import Workspace, remove_tree, update_file
 
 _INCOMING = "refs/graith/incoming"  # The user's commits arrive at this ref in the private git folder.
 _MAX_FETCHES = 3
@@ -54,7 +51,7 @@ class LinkedClone(Clone):
         """Make the private git folder for a worktree that is registered at `commit`, and has no files."""
         await add_guard(self._git, self._workspace)
         await super().make(report, commit)
-        self.write_paths()
+        self.write_git_file()
         await self._update_refs({self._synced: commit, self._shown: commit})
 
     async def inherit_sparseness(self) -> None:
@@ -67,10 +64,9 @@ class LinkedClone(Clone):
             (self._agents.path / patterns).write_bytes((users.path / patterns).read_bytes())
             await GitDir.at(self._git, self._agents.path).add_settings(settings)
 
-    def write_paths(self) -> None:
+    def write_git_file(self) -> None:
         """Write the `.git` file that the sandbox sees. A running sandbox keeps the one that it has."""
-        content = git_file_content(self._workspace.admin_dir)
-        write_atomically(self._workspace.sandbox_git_file, content, sole_writer=True)
+        update_file(self._workspace.sandbox_git_file, git_file_content(self._workspace.admin_dir))
 
     async def write_index_files(self, report: Callable[[str], None]) -> list[str]:
         """Rebuild a lost folder's files from the agent's index, in the sandbox, and return warnings."""
@@ -85,16 +81,15 @@ class LinkedClone(Clone):
 
     async def sync(self) -> bool:
         """Pass commits between the two sides. Return whether the user's branch then has all the agent's."""
-        if not self.users.folder.path.is_dir() and self._workspace.borrowed_objects.is_dir():
-            await self.users.register_again(await self.last_shown())
-        self.users.mend_git_file()
-        if not (self.users.folder.path / "index").exists():
-            await fill_index(self.users.folder)
-        await hide_submodules(self.users.folder)
+        if not self._workspace.is_intact:
+            return False
+        await self.users.mend(shown := await self.last_shown())
         agents, is_fetched = await self._fetch_head()
         if not is_fetched:
             return False
-        users, shown = await self.users.head(), await self.last_shown()
+        users = await self.users.head()
+        if users and users.is_browsing and users.commit != shown:
+            users = None
         if agents and users and users.has_files and users.commit != shown:
             if taken := await self._take_users_commit(users, agents, shown):
                 agents, shown = taken, users.commit

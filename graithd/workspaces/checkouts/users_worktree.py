@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.workspaces.checkouts.shared_files import fill_index
-from graithd.workspaces.checkouts.worktree import link_git_crypt_keys
+from graithd.workspaces.checkouts.shared_files import fill_index, hide_submodules
+from graithd.workspaces.checkouts.worktree import link_git_crypt_keys, worktree_path_of
 from graithd.workspaces.checkouts.worktree_guard import add_guard
 from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
 from graithd.workspaces.git.runner import GitRunner
-from graithd.workspaces.workspace import Workspace
+from graithd.workspaces.workspace import Workspace, update_file
 
 
 class UsersHead(NamedTuple):
@@ -24,6 +24,7 @@ class UsersHead(NamedTuple):
     # Whether git moved it there from inside the worktree, so that the index and the files went with it.
     # A branch can also be moved from outside, as `gr merge` moves it.
     has_files: bool
+    is_browsing: bool  # Whether the user has detached it, with `git checkout COMMIT`.
 
 
 class UsersWorktree:
@@ -41,8 +42,21 @@ class UsersWorktree:
             return None
         if not (commit := await self.folder.git.commit_of(self.folder.cwd, "HEAD")):
             return None
-        last_logged = await self.folder.run("rev-list", "--walk-reflogs", "-1", "HEAD", "--")
-        return UsersHead(commit, bool(branch), last_logged in (commit, ""))
+        options = "--walk-reflogs", "-1", "--no-show-signature", "--format=%H %gs"
+        logged, _, cause = (await self.folder.run("log", *options, "HEAD", "--")).partition(" ")
+        is_browsing = not branch and cause.startswith("checkout: ")
+        return UsersHead(commit, bool(branch), logged in (commit, ""), is_browsing)
+
+    async def mend(self, commit: str) -> None:
+        """Put back whatever the user's side has lost. `commit` is the HEAD for a new git folder."""
+        if not self.folder.path.is_dir():
+            await self.register_again(commit)
+        elif worktree_path_of(self.folder.path) != Path(self._workspace.path).resolve():
+            await self.link()
+        self._mend_git_file()
+        if not (self.folder.path / "index").exists():
+            await fill_index(self.folder)
+        await hide_submodules(self.folder)
 
     async def register_again(self, commit: str) -> None:
         """Make a new git folder, detached at `commit`, for a worktree that has lost its own."""
@@ -58,12 +72,10 @@ class UsersWorktree:
     async def link(self) -> None:
         """Point the worktree and its git folder at each other, with the guard's settings in force."""
         await add_guard(self._git, self._workspace)
-        (self.folder.path / "gitdir").write_bytes(
-            bytes(Path(self._workspace.path).resolve() / ".git") + b"\n"
-        )
-        self.mend_git_file()
+        update_file(self.folder.path / "gitdir", bytes(Path(self._workspace.path).resolve() / ".git") + b"\n")
+        self._mend_git_file()
 
-    def mend_git_file(self) -> None:
+    def _mend_git_file(self) -> None:
         """Put back the worktree's `.git` file if it was changed. Anything else of that name is set aside."""
         file, content = Path(self._workspace.path, ".git"), git_file_content(self.folder.path)
         if os.path.lexists(file) and not stat.S_ISREG(file.lstat().st_mode):

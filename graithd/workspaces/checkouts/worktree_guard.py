@@ -16,8 +16,7 @@ from graithd.workspaces.checkouts.worktree import worktree_path_of
 from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.runner import GitRunner
-from graithd.workspaces.workspace import Repository, Workspace
-from protocol.files import write_atomically
+from graithd.workspaces.workspace import Repository, Workspace, update_file
 
 _FILE = "sandboxed.config"
 _SESSION_BRANCH = "graith.sessionbranch"
@@ -29,8 +28,10 @@ _STAY_OUT_OF_SUBMODULES = [
     ("fetch.recursesubmodules", "false"),
     ("push.recursesubmodules", "no"),
 ]
-# Git LFS and git-crypt must run in the worktree, and run nothing that they find there.
-_FILTER = re.compile(r"filter\.(?!lfs\.|git-crypt).+\.(clean|smudge|process)")
+_FILTER = re.compile(r"filter\..+\.(clean|smudge|process)")
+# A filter that opens the file or its repository, as Git LFS and git-crypt do, must start in the worktree.
+_NEEDS_WORKTREE = re.compile(r"%f|\bgit\b")
+_RELATIVE_PATH = re.compile(r"""(?<!\S)(["']?)([\w.][\w./-]*)\1(?!\S)""")
 _DRIVER = re.compile(r"diff\.(external|.+\.(command|textconv))|merge\..+\.driver")
 
 
@@ -41,17 +42,19 @@ async def guard_settings(users: GitDir) -> gitconfig.GitSettings:
     """
 
     def in_own_checkout(word: re.Match[str]) -> str:
-        return shlex.quote(str(users.cwd / word[0])) if os.path.isfile(users.cwd / word[0]) else word[0]
+        return shlex.quote(str(users.cwd / word[2])) if os.path.isfile(users.cwd / word[2]) else word[0]
 
     listing = await users.git.with_hooks().run(users.cwd, "config", "--list", "-z")
     settings = [*_STAY_OUT_OF_SUBMODULES, ("core.fsmonitor", "false")]
     for key, value in dict(entry.partition("\n")[::2] for entry in listing.split("\0")).items():
         if key == "core.hookspath" and not value.startswith(("/", "~")):
             settings.append((key, str(users.cwd / value)))
-        elif value and _FILTER.fullmatch(key):
-            settings.append((key, f"cd {shlex.quote(str(users.cwd)).replace('%', '%%')} && {value}"))
-        elif _DRIVER.fullmatch(key):
-            settings.append((key, re.sub(r"(?<!\S)[\w.][\w./-]*(?!\S)", in_own_checkout, value)))
+        elif value and _FILTER.fullmatch(key) and not _NEEDS_WORKTREE.search(value):
+            # `python -m`, for one, would otherwise import from the worktree.
+            settings.append((key, f"cd {shlex.quote(str(users.cwd))} && {value}"))
+        elif _FILTER.fullmatch(key) or _DRIVER.fullmatch(key):
+            anchored = _RELATIVE_PATH.sub(in_own_checkout, value)
+            settings += [(key, anchored)] if anchored != value else []
     return settings
 
 
@@ -60,7 +63,7 @@ async def add_guard(git: GitRunner, workspace: Workspace) -> None:
     assert workspace.repo
     users, admin = GitDir.of(git, workspace.repo), workspace.admin_dir
     settings = [*await guard_settings(users), (_SESSION_BRANCH, str(workspace.branch))]
-    write_atomically(admin / _FILE, gitconfig.render(settings), sync=False)
+    update_file(admin / _FILE, gitconfig.render(settings))
     async with CONFIG_LOCK:
         if not await users.query("config", "--local", _include_key(workspace)):
             await users.run("config", "--local", _include_key(workspace), f"worktrees/{admin.name}/{_FILE}")

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -27,7 +28,8 @@ _LOCATING_VARIABLES = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
 )
-_PACK_FILES = ".pack", ".idx", ".promisor", ".mtimes"
+_LOOSE_OBJECT = re.compile(r"[0-9a-f]+")
+_PACK_FILE = re.compile(r"[^.].*\.(pack|idx|promisor|mtimes)")
 _MAX_COPY_ATTEMPTS = 5
 _OPERATION_FILES = (
     "rebase-merge",
@@ -38,7 +40,7 @@ _OPERATION_FILES = (
     "BISECT_LOG",
 )
 
-_Copy = Callable[[Path, Path], object]
+_Copy = Callable[[str, str], object]
 
 
 def without_store(git: GitRunner) -> GitRunner:
@@ -186,9 +188,9 @@ def is_mid_operation(git_dir: str | Path) -> bool:
     return any(os.path.lexists(Path(git_dir, name)) for name in _OPERATION_FILES)
 
 
-def _link_or_copy(source: Path, target: Path) -> None:
+def _link_or_copy(source: str, target: str) -> None:
     try:
-        os.link(source.resolve() if source.is_symlink() else source, target)
+        os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
 
@@ -201,21 +203,24 @@ def _copy_objects(source: Path, target: Path, copy: _Copy = shutil.copyfile) -> 
     """
     for attempts_left in reversed(range(_MAX_COPY_ATTEMPTS)):
         try:
-            _copy_files(source, target, source.glob("[0-9a-f][0-9a-f]/[0-9a-f]*"), copy)
+            for folder in source.glob("[0-9a-f][0-9a-f]"):
+                _copy_files(folder, target / folder.name, _LOOSE_OBJECT, copy)
             # One listing has either all of the old packs or the whole new one. Two listings might not.
-            packs = {file for file in source.glob("pack/[!.]*") if file.suffix in _PACK_FILES}
-            _copy_files(source, target, packs, copy)
+            if (source / "pack").is_dir():
+                _copy_files(source / "pack", target / "pack", _PACK_FILE, copy)
             return
         except FileNotFoundError:
             if not attempts_left:
                 raise
 
 
-def _copy_files(source: Path, target: Path, files: Iterable[Path], copy: _Copy) -> None:
+def _copy_files(source: Path, target: Path, names: re.Pattern[str], copy: _Copy) -> None:
+    files = [entry for entry in os.scandir(source) if names.fullmatch(entry.name)]
+    target.mkdir(exist_ok=True)
+    present = set(os.listdir(target))
     for file in files:
-        if not (new := target / file.relative_to(source)).exists():
-            new.parent.mkdir(exist_ok=True)
-            copy(file, new)
+        if file.name not in present:
+            copy(os.path.realpath(file) if file.is_symlink() else file.path, f"{target}/{file.name}")
 
 
 async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:

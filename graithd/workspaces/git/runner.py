@@ -29,7 +29,10 @@ GRAITH_IDENTITY = {
 _POLL_INTERVAL = 0.4
 _EXIT_TIMEOUT = 2.0
 _MISSING_PROGRAM = re.compile(r"([^\s:]+): (?:command )?not found$|cannot run ([^\s:]+): No such file")
-_MOVED = re.compile(r"not a git repository: .*/worktrees/|cannot change to .*: No such file")
+_MOVED = re.compile(
+    r"not a git repository: .*/worktrees/|cannot change to .*: No such file"
+    r"|(?:unable to normalize alternate object path:|object directory) .*/graith/objects/"
+)
 # Nobody could see a prompt, let alone answer it.
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",

@@ -19,6 +19,7 @@ from graithd.workspaces.trash.base import Trash
 from graithd.workspaces.trash.sandboxed_worktree_trash import SandboxedWorktreeTrash
 from graithd.workspaces.workspace import remove_tree
 
+_ALTERNATES = b"objects/info/alternates"
 _STAMPED_FILES = "HEAD", "HEAD.lock", "logs/HEAD", "index", "index.lock", "reftable/tables.list"
 
 
@@ -66,9 +67,10 @@ class SandboxedWorktree(PrivateClone):
         if not self.workspace.is_managed:
             return
         clone = self._clone(writing=True)
-        clone.write_paths()
-        alternates = FileContent.of(bytes(self.workspace.borrowed_objects) + b"\n")
-        SafeFolder(self.git_dir).write(b"objects/info/alternates", alternates)
+        clone.write_git_file()
+        own, borrowed = SafeFolder(self.git_dir), bytes(self.workspace.borrowed_objects) + b"\n"
+        if os.path.isdir(self.git_dir) and own.read(_ALTERNATES) != borrowed:
+            own.write(_ALTERNATES, FileContent.of(borrowed))
         # A worktree that is in the trash is linked when it is restored.
         if os.path.isdir(self.workspace.path) and self.workspace.admin_dir.is_dir():
             await clone.users.link()
@@ -118,7 +120,10 @@ class SandboxedWorktree(PrivateClone):
         files, admin = SafeFolder(self.workspace.path), self.workspace.admin_dir
         async for pair in clone.submodules.pairs():
             name = os.fsencode(pair.users.tree.relative_to(self.workspace.path) / ".git")
-            if re.match(rb"gitdir: .*/worktrees/%s/modules/" % admin.name.encode(), files.read(name) or b""):
+            named = re.fullmatch(
+                rb"gitdir: (.*/worktrees/%s/modules/.*)\n" % admin.name.encode(), files.read(name) or b""
+            )
+            if named and (pair.users.tree / os.fsdecode(named[1])).resolve() != pair.users.git_dir:
                 files.write(name, FileContent.of(git_file_content(pair.users.git_dir)))
                 config = "config", "--file", str(pair.agents.git_dir / "config")
                 await self.work_git.run("/", *config, "core.worktree", str(pair.users.tree))

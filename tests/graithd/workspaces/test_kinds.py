@@ -21,7 +21,12 @@ def quiet(_):
 
 def opened(world, workspace):
     git = GitRunner(world.env)
-    return open_checkout(workspace, git, lambda writing=False: git, asyncio.Lock())
+    tree_git = GitRunner(world.env, located=workspace.sandbox_git and (workspace.path, workspace.sandbox_git))
+    return open_checkout(workspace, git, lambda writing=False: tree_git, asyncio.Lock())
+
+
+def in_checkout(checkout, *args):
+    return asyncio.run(checkout.work_git.run(checkout.workspace.path, *args))
 
 
 def with_new_store(checkout, world):
@@ -30,18 +35,23 @@ def with_new_store(checkout, world):
     return GitDir.of(with_store(checkout.git, store, checkout.repo.git_dir), checkout.repo), store
 
 
-@pytest.fixture(params=["linked worktree", "private clone"])
+@pytest.fixture(params=["linked worktree", "private clone", "sandboxed worktree"])
 def checkout(request, world):
     repo, head = Repository(str(world.repo), f"{world.repo}/.git"), world.git("rev-parse", "HEAD")
     workspace = Workspace("worktree", str(world.root / "trees/0000000a"), repo, "topic", "main", head)
-    made = opened(world, workspace.for_sandbox() if request.param == "private clone" else workspace)
+    if request.param != "linked worktree":
+        sandbox = world.root / "sandboxes/0000000a"
+        workspace = workspace.for_sandbox(None if request.param == "private clone" else sandbox)
+    made = opened(world, workspace)
     assert not made.workspace.is_intact
     assert asyncio.run(made.create(head, quiet)) == [] and made.workspace.is_intact
     return made
 
 
 def test_commits_reach_the_users_branch_and_discard_takes_it_back(world, checkout):
-    world.commit(checkout.workspace.path, "work")
+    Path(checkout.workspace.path, "work").write_text("text")
+    in_checkout(checkout, "add", "work")
+    in_checkout(checkout, "commit", "-m", "Work")
     assert asyncio.run(checkout.sync_branch())
     assert world.git("show", f"{checkout.branch_in_repository('topic')}:work") == "text"
     asyncio.run(checkout.discard())
@@ -60,12 +70,12 @@ def test_a_snapshot_is_readable_through_the_store_and_never_enters_the_repositor
 
 def test_the_base_and_new_commits_become_readable_in_the_checkout(world, checkout):
     world.commit(world.repo, "newer")
-    base, tree = BaseBranch("main", world.git("rev-parse", "HEAD")), checkout.workspace.path
-    assert world.git("rev-parse", asyncio.run(checkout.deliver_base(base)), cwd=tree) == base.commit
+    base = BaseBranch("main", world.git("rev-parse", "HEAD"))
+    assert in_checkout(checkout, "rev-parse", asyncio.run(checkout.deliver_base(base))) == base.commit
     repo, store = with_new_store(checkout, world)
     commit = asyncio.run(repo.run("commit-tree", "-m", "Merged", "-p", "HEAD", "HEAD^{tree}"))
     asyncio.run(checkout.import_commits(repo, store, commit, f"^{base.commit}"))
-    assert world.git("log", "-1", "--format=%s", commit, cwd=tree) == "Merged"
+    assert in_checkout(checkout, "log", "-1", "--format=%s", commit) == "Merged"
 
 
 def test_a_session_that_shares_a_checkout_never_removes_it(world, checkout):
@@ -75,6 +85,14 @@ def test_a_session_that_shares_a_checkout_never_removes_it(world, checkout):
     shared.trash(world.root / "trash", quiet).move_to_trash()
     asyncio.run(shared.discard())
     assert world.git("branch", "--show-current", cwd=checkout.workspace.path) == "topic"
+
+
+def test_either_field_of_a_sandboxed_worktree_alone_keeps_git_confined():
+    """An earlier release reads only `clone`."""
+    stored = Workspace("worktree", "/trees/a").for_sandbox(Path("/sandboxes/a"))
+    assert replace(stored, sandbox_git=None).needs_confined_git
+    assert replace(stored, clone=False).needs_confined_git
+    assert stored.for_sandbox() == stored
 
 
 def test_a_scratch_folder_is_made_and_discarded(world):

@@ -54,7 +54,10 @@ def test_commits_pass_both_ways_and_so_does_what_is_staged(world, box):
     assert world.git("rev-parse", branch) == amended
     mine.does("git switch -q -")
     until(lambda: world.git("status", "--short", "--branch", cwd=tree) == f"## {branch}")
+    world.git("switch", "--detach", "main", cwd=tree)
     assert not world.info("box")["diverged"]
+    world.git("switch", "-", cwd=tree)
+    assert world.git("status", "--short", "--branch", cwd=tree) == f"## {branch}"
 
 
 @slow

@@ -1,7 +1,7 @@
 """Makes a sandboxed session's own repository, and syncs its branch with the user's repository.
 
-A sandboxed agent cannot use an ordinary linked worktree. Either it could not rebase, or it could edit the
-hooks and the config that the user's git runs.
+A sandboxed agent cannot use the git folder of a linked worktree. Either it could not rebase, or it could
+edit the hooks and the config that the user's git runs.
 """
 
 import asyncio
@@ -82,7 +82,7 @@ class Clone:
         """
         git, repo = self._git, self._repo.path
         wanted = await self._tip_in_clone()
-        await self._fetch_branches()
+        await self._fetch_branches("--prune", f"+refs/heads/*:{self._refs}/heads/*")
         agents, users, synced = await self._tips()
         if wanted != agents and wanted == await self._tip_in_clone():
             return False  # Git skips a branch that has a new shallow root, and reports success.
@@ -204,12 +204,11 @@ class Clone:
             await self.withdraw_branch()
             await self.forget()
 
-    async def _fetch_branches(self, *refspecs: str) -> None:
-        """Fetch the clone's branches and any other `refspecs`, with the content that the branches need."""
+    async def _fetch_branches(self, *arguments: str) -> None:
+        """Run `git fetch` from the clone, and copy the content that its branches then need."""
         # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
         source = f"--upload-pack={server_command(self._confined, 'upload-pack', self._admin)} #", os.sep
-        options = *QUIET_FETCH, "--prune", *source, f"+refs/heads/*:{self._refs}/heads/*", *refspecs
-        await self._git.run(self._repo.path, "fetch", *options, step=CONFINED_STEP)
+        await self._git.run(self._repo.path, "fetch", *QUIET_FETCH, *source, *arguments, step=CONFINED_STEP)
         others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
         await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
 

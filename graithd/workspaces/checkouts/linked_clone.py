@@ -120,11 +120,14 @@ class LinkedClone(Clone):
         """
         for _ in range(_MAX_FETCHES):
             head, wanted = await self._read_agents_refs()
-            if wanted == await self._fetched_refs():
+            if wanted == (fetched := await self._fetched_refs()):
                 return head, True
-            await self._fetch_branches(*([f"+HEAD:{self._fetched_head}"] if head else []))
-            if not head:
-                await self._git.run(self._repo.path, "update-ref", "-d", self._fetched_head)
+            if deletions := "".join(f"delete {name}\n" for name in fetched if name not in wanted):
+                await self._git.pipe(self._repo.path, "update-ref", "--stdin", input=os.fsencode(deletions))
+            if moved := [name for name, commit in wanted.items() if fetched.get(name) != commit]:
+                sources = {name: name.replace(self._refs, "refs", 1) for name in moved}
+                sources |= {self._fetched_head: "HEAD"}
+                await self._fetch_branches(*(f"+{sources[name]}:{name}" for name in moved))
             fetched = await self._fetched_refs()
             if all(wanted.get(name) == fetched.get(name) for name in (self._fetched, self._fetched_head)):
                 return head, True
@@ -134,14 +137,19 @@ class LinkedClone(Clone):
         return None, False
 
     async def _read_agents_refs(self) -> tuple[_AgentsHead | None, dict[str, str]]:
-        """Return the agent's HEAD, and the refs that a fetch would make in the user's repository."""
+        """Return the agent's HEAD, and the refs that should stand for it and its branches in the repository.
+
+        Of the branches that it was given, only those with a reflog have moved. The rest are left out, or each
+        session would have a ref for every other, and keep alive what the user deletes.
+        """
         listing = await self._agents.run(
             "for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", "refs/heads"
         )
         refs, head = {}, None
         for line in filter(None, listing.split("\n")):
             commit, _, name = line[1:].partition(" ")
-            refs[f"{self._refs}/{name.removeprefix('refs/')}"] = commit
+            if name == self._branch or os.path.lexists(self._agents.path / "logs" / name):
+                refs[f"{self._refs}/{name.removeprefix('refs/')}"] = commit
             if line.startswith("*"):
                 head = _AgentsHead(commit, name == self._branch)
         if not head and (detached := await self._confined.commit_of(self._workspace.path, "HEAD")):

@@ -45,7 +45,7 @@ class UsersWorktree:
         options = "--walk-reflogs", "-1", "--no-show-signature", "--format=%H %gs"
         logged, _, cause = (await self.folder.run("log", *options, "HEAD", "--")).partition(" ")
         is_browsing = not branch and cause.startswith("checkout: ")
-        return UsersHead(commit, bool(branch), logged in (commit, ""), is_browsing)
+        return UsersHead(commit, bool(branch), logged == commit, is_browsing)
 
     async def mend(self, commit: str) -> None:
         """Put back whatever the user's side has lost. `commit` is the HEAD for a new git folder."""

@@ -63,6 +63,7 @@ async def add_guard(git: GitRunner, workspace: Workspace) -> None:
     assert workspace.repo
     users, admin = GitDir.of(git, workspace.repo), workspace.admin_dir
     settings = [*await guard_settings(users), (_SESSION_BRANCH, str(workspace.branch))]
+    settings.append(("core.logallrefupdates", "true"))  # The reflog tells what the user has done there.
     update_file(admin / _FILE, gitconfig.render(settings))
     async with CONFIG_LOCK:
         if not await users.query("config", "--local", _include_key(workspace)):

@@ -1,4 +1,4 @@
-"""The workspace of a session whose sandbox has no namespaces, or was made by an earlier release."""
+"""The workspace of a session whose sandbox has no namespaces, and the base of `SandboxedWorktree`."""
 
 import asyncio
 import os

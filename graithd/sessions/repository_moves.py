@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from graithd.state.live_session import LiveSession
+from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.repo_config import move_trust
@@ -21,7 +22,7 @@ async def follow_repository(session: LiveSession, new: Repository) -> None:
         workspace = replace(record.workspace, repo=new)
         if (path := Path(workspace.path)).is_relative_to(old.path):
             workspace = replace(workspace, path=str(new.path / path.relative_to(old.path)))
-        await session.checkout(workspace=workspace).relink()
+        await SessionContext(session.services, replace(record, workspace=workspace)).checkout().relink()
         move_trust(session.paths, old, new)
         tmp = str(tmp_folder(session.paths, record))  # A running agent keeps its temporary folder.
         await session.update(workspace=workspace, tmp=tmp)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.git.remotes import LOCAL_BRANCHES, Remotes, read_refs, tracking_ref
-from graithd.workspaces.git.repository import find_branch
+from graithd.workspaces.git.repository import BranchTips, find_branch
 from graithd.workspaces.git.runner import GitError, GitRunner, GitStep
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.paths import tilde
@@ -84,10 +84,16 @@ async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
         else ["--no-track", "-b", name, workspace.path, start]
     )
     await git.run(repo.path, "worktree", "add", "--quiet", "--no-checkout", *where)
-    if existing and existing.remote and not existing.local_tip:
-        await git.run(repo.path, "config", f"branch.{name}.remote", existing.remote)
-        await git.run(repo.path, "config", f"branch.{name}.merge", LOCAL_BRANCHES + name)
+    if existing:
+        await track_remote(git, repo, existing)
     link_git_crypt_keys(workspace)
+
+
+async def track_remote(git: GitRunner, repo: Repository, branch: BranchTips) -> None:
+    """Set the upstream of a branch that so far exists only on a remote."""
+    if branch.remote and not branch.local_tip:
+        await git.run(repo.path, "config", f"branch.{branch.name}.remote", branch.remote)
+        await git.run(repo.path, "config", f"branch.{branch.name}.merge", LOCAL_BRANCHES + branch.name)
 
 
 def link_git_crypt_keys(workspace: Workspace) -> None:

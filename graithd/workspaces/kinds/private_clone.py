@@ -13,7 +13,7 @@ from graithd.workspaces.checkouts.relink import link_clone
 from graithd.workspaces.checkouts.transfer import ContentTransfer
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.object_store import copy_objects, make_store, with_store
-from graithd.workspaces.git.repository import BaseBranch
+from graithd.workspaces.git.repository import BaseBranch, find_branch
 from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.checkout import Checkout, Report
 from graithd.workspaces.trash.base import Trash
@@ -44,6 +44,10 @@ class PrivateClone(Checkout):
     async def create(self, start: str, report: Report) -> list[str]:
         if not self.workspace.is_managed:
             return []
+        if self.workspace.borrowed:
+            async with self.repo_lock:
+                branch = await find_branch(self.git, self.repo, str(self.workspace.branch))
+                await worktree.track_remote(self.git, self.repo, branch)
         clone = self._clone(writing=True)
         await clone.make(report, start)
         return await clone.check_out(start, report)

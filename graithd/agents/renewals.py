@@ -73,9 +73,9 @@ def take_renewal(document: JsonObject, keys: tuple[str, ...], new: JsonObject, f
     """Put renewed tokens in a login. Its other fields, such as the account's id, stay as they are."""
     tokens = object_at(document, *keys)
     for field in filter(None, (form.access, form.refresh, form.expires, *form.others)):
-        value = new.get(field)
-        if _is_time(value) or (_is_token(value) and isinstance(tokens.get(field), str)):
-            tokens[field] = value
+        is_valid = _is_token if isinstance(tokens.get(field), str) else _is_time
+        if field in tokens and is_valid(new.get(field)):
+            tokens[field] = new[field]
     if form.renewed_at in document:
         document[form.renewed_at] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -36,6 +36,7 @@ def models():
 def start(world, models, request):
     """Starts a session of a real agent, and waits for its prompt unless it is given one."""
     world.configure(CONFIG)
+    world.use_default_sandbox()
 
     def start(agent, name="one", *args):
         if not (world.root / "agents" / agent).exists():

@@ -18,11 +18,11 @@ HOSTS = "platform.claude.com", "api.anthropic.com", "auth.openai.com", "chatgpt.
 LIFETIME = 30 * 86400
 
 
-def jwt(account, expires):
+def jwt(account, expires, serial=None):
     claims = {
         "sub": f"user-{account}",
         "exp": int(expires),
-        "jti": secrets.token_hex(8),
+        "jti": serial or secrets.token_hex(8),
         "email": f"{account}@example.com",
         "https://api.openai.com/auth": {"chatgpt_account_id": account, "chatgpt_plan_type": "pro"},
     }

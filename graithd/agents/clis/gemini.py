@@ -91,6 +91,7 @@ class GeminiAdapter(Adapter):
     # Gemini draws a prompt before it has loaded the conversation, and loses what is typed there.
     warm_up = 2.0
     home_variables = {"GEMINI_CLI_HOME": "gemini"}
+    conversations = "gemini/.gemini/tmp"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         folder, own = _home(context), "gemini/.gemini"
@@ -152,7 +153,10 @@ class GeminiAdapter(Adapter):
     async def fork(
         self, context: LaunchContext, source: SavedConversation, new_id: str
     ) -> tuple[list[str], str]:
-        return ["--session-file", str(source.transcript)], new_id
+        chat = Path(str(source.transcript))
+        if context.confine:  # The sandbox has a copy of tmp/PROJECT/chats/FILE.
+            chat = _home(context).joinpath(*chat.parts[-4:])
+        return ["--session-file", str(chat)], new_id
 
     def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         chats = self.transcripts(context, conversation)

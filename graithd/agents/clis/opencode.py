@@ -107,6 +107,7 @@ class OpenCodeAdapter(Adapter):
     drops_prompt_on_resume = True
     interrupt_keys = (b"\x1b", b"\x1b")
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
+    conversations = "data/opencode"
 
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         config, data = _config_folder(context), context.folder("XDG_DATA_HOME", ".local/share") / "opencode"
@@ -172,12 +173,18 @@ class OpenCodeAdapter(Adapter):
         OpenCode's own fork would go on running tools in the source's folder.
         """
         suffix = secrets.token_hex(4)
-        with tempfile.TemporaryDirectory() as state, tempfile.NamedTemporaryFile(suffix=".json") as file:
+        folder = context.env["TMPDIR"] if context.confine else None
+        with tempfile.TemporaryDirectory() as state, tempfile.NamedTemporaryFile(dir=folder) as file:
             # These commands can leave a lock behind, which would stall OpenCode's next start for a minute.
-            context = replace(context, env=context.env | {"XDG_STATE_HOME": state})
+            variables = {"XDG_STATE_HOME": f"{folder}/state-{suffix}" if folder else state}
+            context = replace(context, env=context.env | variables)
             await _run(context, file, "export", source.id)
-            copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{suffix}"', Path(file.name).read_text())
-            Path(file.name).write_text(copy)
+            file.seek(0)
+            copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{suffix}"', file.read().decode())
+            file.seek(0)
+            file.truncate()
+            file.write(copy.encode())
+            file.flush()
             await _run(context, asyncio.subprocess.DEVNULL, "import", file.name)
         new_id = json.loads(copy)["info"]["id"]
         return ["--session", new_id], new_id

@@ -43,16 +43,9 @@ def needs_of(home, commands, source="settings.json"):
     ],
 )
 def test_a_command_gets_what_it_names_and_no_more(home, commands, paths, variables):
-    for name in [
-        "bin/hook.sh",
-        "bin/common.sh",
-        "bin/taxes.pdf",
-        "log",
-        "mcp/dist/main.js",
-        ".claude/line.sh",
-    ]:
-        put(home / name)
-    for name in ["package.json", "mcp/package.json", ".claude/package.json", ".codex/auth.json", "shared/a"]:
+    scripts = "bin/hook.sh", "bin/common.sh", "mcp/dist/main.js", ".claude/line.sh"
+    projects = "package.json", "mcp/package.json", ".claude/package.json"
+    for name in *scripts, *projects, "bin/taxes.pdf", "log", ".codex/auth.json", "shared/a":
         put(home / name)
     (home / "shared/planted").symlink_to("../bin/taxes.pdf")
     (home / "through").symlink_to("shared/planted")

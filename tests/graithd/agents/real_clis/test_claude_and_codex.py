@@ -51,6 +51,7 @@ def test_they_exchange_a_message_and_a_reply_unasked(world, models, start, confi
 
 @codex
 def test_gr_is_no_way_out_of_the_sandbox_of_codex(world, models, start):
+    world.configure("[sandbox]\nenabled = false")
     models.on("go", Run("gr status busy; gr new escaped --agent shell"))
     start("codex").turn("go")
     assert "forbidden" in models.turns[-1].texts("result")[0]
@@ -111,7 +112,7 @@ def test_restart_after_a_new_conversation_or_a_lost_one(world, models, start, ag
     assert "the wren" in models.turns[-1].body
     assert "the heron" not in models.turns[-1].body
     world.gr("stop", "one")
-    for transcript in world.home.glob(f".{agent}/**/*.jsonl"):
+    for transcript in world.paths.sandboxes.glob(f"*/home/{agent}/**/*.jsonl"):
         transcript.unlink()
     assert "begins a new one" in world.run("restart", "one").stderr
     one.turn("again")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from graithd.flows.messages.announce import ANNOUNCEMENT
-from tests.graithd.agents.real_clis.conftest import TESTED, Session
+from tests.graithd.agents.real_clis.conftest import CONFIG, TESTED, Session
 from tests.support.models import INPUT_TOKENS, OUTPUT_TOKENS, Hang, Run
 from tests.support.waiting import until
 
@@ -125,7 +125,9 @@ def test_restart_resumes_the_conversation_and_model(world, models, start, agent)
     until(lambda: one["input_tokens"] == 2 * INPUT_TOKENS)
 
 
-def test_fork_has_the_conversation_and_its_own_worktree(world, models, start, agent):
+@pytest.mark.parametrize("config", ["", "[sandbox]\nenabled = false"], ids=["sandboxed", "unsandboxed"])
+def test_fork_has_the_conversation_and_its_own_worktree(world, models, start, agent, config):
+    world.configure(CONFIG + config)
     models.on("make it", Run("touch made", escalate=True))
     one = start(agent)
     one.turn("remember the heron")

@@ -69,8 +69,7 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     forked, two = world.run("fork", "one", "two"), Session(world, "two")
     run(two, "make it", "touch made")
     assert Path(two["worktree_path"], "made").exists()
-    carries = agent in ("claude", "codex")
-    assert ("the heron" in models.turns[-1].body, "warning" not in forked.stderr) == (carries, carries)
+    assert "the heron" in models.turns[-1].body and "warning" not in forked.stderr
 
 
 def test_it_still_asks_before_it_uses_the_network(world, models, start, agent):
@@ -101,7 +100,7 @@ def test_unattended_it_never_asks_and_an_allowance_keeps_its_conversation(world,
     one.reaches("ready")
     one.turn("the heron")
     assert f"gr sandbox allow {data} --write --session one" in models.turns[-1].texts("result")[-1]
-    assert agent == "gemini" or "You are in a sandbox" in models.turns[-1].body
+    assert "You are in a sandbox" in models.turns[-1].body
     allowed = ("sandbox", "allow", data, "--write", "--session", "one")
     until(lambda: world.json(*allowed)["restarted"] == ["one"], 30, lambda: world.gr(*allowed))
     one.reaches("ready")

@@ -22,6 +22,7 @@ _FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
 _PATH_PREFIX = re.compile(r"^(?:file://|[\w-]+=)")
 # These lead to sockets that a sandbox cannot reach. A script that finds one unset does without.
 _UNREACHABLE = re.compile(r"SSH_AUTH_SOCK|DOCKER_HOST|TMUX.*|DBUS_.*|.*DISPLAY|XDG_RUNTIME_DIR")
+_BEFORE_FOLDER = "cd", "--directory", "--project", "--prefix"
 _PROJECT_FILES = "package.json", "pyproject.toml", "pyvenv.cfg", "deno.json", "Gemfile", "requirements.txt"
 _SCRIPT_SUFFIXES = ".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq"
 
@@ -49,10 +50,13 @@ class CommandNeeds:
             self.variables += (
                 name for name in named if name in self._env and not _UNREACHABLE.fullmatch(name)
             )
-            for word in {text, *_words(text), *_FILE_REFERENCE.findall(text)}:
-                path = os.path.expanduser(_VARIABLE.sub(self._value, _PATH_PREFIX.sub("", word)))
-                if os.path.isabs(path) and os.path.exists(path):
-                    self._add_named(Path(os.path.normpath(path)))
+            for whole in text, *_FILE_REFERENCE.findall(text):
+                if path := self._path_in(whole):
+                    self._add_named(path)
+            # A hook may mention a path in order to forbid it, so a command gets only what it runs or enters.
+            for previous, word in _words(text):
+                if (path := self._path_in(word)) and (_is_program(path) or previous in _BEFORE_FOLDER):
+                    self._add_named(path)
 
     def add_linked(self, path: Path, depth: int = LINK_DEPTH) -> None:
         """Add a file or folder, and whatever the symlinks in it lead to."""
@@ -99,6 +103,11 @@ class CommandNeeds:
             return True
         return real != str(path) and any(covering_grant(self._writable, link) for link in _links_on(path))
 
+    def _path_in(self, word: str) -> Path | None:
+        """Return the existing path that a word stands for, if it gives one in full."""
+        path = os.path.expanduser(_VARIABLE.sub(self._value, _PATH_PREFIX.sub("", word)))
+        return Path(os.path.normpath(path)) if os.path.isabs(path) and os.path.exists(path) else None
+
     def _value(self, match: re.Match[str]) -> str:
         return self._env.get(match[1] or match[3]) or match[2] or match[0]
 
@@ -111,15 +120,14 @@ def _strings_in(value: object) -> Iterator[str]:
             yield from _strings_in(each)
 
 
-def _words(command: str) -> Iterator[str]:
-    """Yield the words of a shell command, and of any command quoted in it, but not the files it writes."""
+def _words(command: str) -> Iterator[tuple[str, str]]:
+    """Yield each word of a shell command, and of any command quoted in it, after the word before it."""
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split, previous = True, ""
     try:
         for word in lexer:
-            if not previous.endswith(">"):
-                yield word
-                yield from _words(word) if " " in word and word != command else ()
+            yield previous, word
+            yield from _words(word) if " " in word and word != command else ()
             previous = word
     except ValueError:  # The text is no shell command.
         return

@@ -156,7 +156,7 @@ class ClaudeAdapter(Adapter):
                 folder / "CLAUDE.md": _imports_in(folder / "CLAUDE.md"),
             },
             read=[settings],
-            transcripts={"claude/projects": folder / "projects"},
+            transcripts={f"claude/{_project_folder(context.cwd)}": folder / _project_folder(context.cwd)},
         )
         home.copies["claude/.credentials.json"] = SharedFile.login(
             folder / ".credentials.json", _TOKENS, account
@@ -165,7 +165,8 @@ class ClaudeAdapter(Adapter):
         if cloud := _cloud(_variables(context)):
             home.variables += _CLOUDS[cloud][2]
         if repo:
-            home.notes[f"claude/{_memory_folder(context.worktree)}"] = folder / _memory_folder(repo)
+            memory = folder / _project_folder(repo) / "memory"
+            home.notes[f"claude/{_project_folder(context.worktree)}/memory"] = memory
         if repo and project.get("hasTrustDialogAccepted"):
             # In a worktree, Claude Code reads the main checkout's local settings, which a sandbox cannot see.
             local, shared = (Path(repo, f".claude/settings{kind}.json") for kind in (".local", ""))
@@ -277,13 +278,12 @@ def _imports_in(instructions: Path) -> list[str]:
 
 def _approves(settings: dict[str, Any], server: str) -> bool:
     """Whether these settings let the repository's `.mcp.json` start a server."""
-    return bool(settings.get("enableAllProjectMcpServers")) or server in (
-        settings.get("enabledMcpjsonServers") or ()
-    )
+    listed = settings.get("enabledMcpjsonServers")
+    return bool(settings.get("enableAllProjectMcpServers")) or (isinstance(listed, list) and server in listed)
 
 
-def _memory_folder(checkout: str) -> str:
-    return f"projects/{re.sub('[^A-Za-z0-9]', '-', checkout)}/memory"
+def _project_folder(checkout: str) -> str:
+    return f"projects/{re.sub('[^A-Za-z0-9]', '-', checkout)}"
 
 
 ADAPTER = ClaudeAdapter()

@@ -211,7 +211,8 @@ def _variables_named(tables: dict[str, Any]) -> list[str]:
     """Return the variables that the tables of MCP servers or of model providers ask for by name."""
     names = []
     for table in (object_at(tables, name) for name in tables):
-        names += [table.get("env_key"), table.get("bearer_token_env_var"), *table.get("env_vars", ())]
+        names += [table.get("env_key"), table.get("bearer_token_env_var")]
+        names += listed if isinstance(listed := table.get("env_vars"), list) else []
         names += object_at(table, "env_http_headers").values()
     return [name for name in names if isinstance(name, str)]
 

@@ -28,7 +28,7 @@ from graithd.agents.usage import Charge
 from protocol.config.schema import AgentConfig
 
 _LINKED_FILES = "GEMINI.md", "agents", "commands", "hooks", "policies", "skills"
-_COMMAND_SETTINGS = "mcpServers", "hooks", "tools"
+_COMMAND_SETTINGS = "mcpServers", "hooks"
 _LOGINS = {
     "oauth_creds.json": TokenFormat("access_token", "refresh_token", "expiry_date", others=("id_token",)),
     **dict.fromkeys(["gemini-credentials.json", ".env"]),

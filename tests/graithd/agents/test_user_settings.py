@@ -33,13 +33,14 @@ def needs_of(home, commands, source="settings.json"):
     ("commands", "paths", "variables"),
     [
         ("~/bin/hook.sh >>~/log; echo $TMUX", {"bin/hook.sh", "bin/common.sh"}, set()),
-        ("sh -c 'cat \"$HOME/bin/taxes.pdf\"|wc'", {"bin/taxes.pdf"}, set()),
+        ("sh -c 'cd \"$HOME/mcp\"&&make'", {"mcp"}, set()),
+        ("grep -e ~/bin/taxes.pdf -e ~/mcp && exit 2", set(), set()),
         ({"args": ["--config=${NONE:-~}/log"], "env": {"KEY": "${TOKEN}"}}, {"log"}, {"TOKEN"}),
         (["{file:~/log}", "{env:TOKEN}", "it's"], {"log"}, {"TOKEN"}),
         ("node ~/mcp/dist/main.js", {"mcp", "mcp/dist/main.js"}, set()),
         ("~/.claude/line.sh", {".claude/line.sh"}, set()),
-        ("cat ~/.codex/auth.json ~/.codex ~ / /tmp /dev/null ~/missing", set(), set()),
-        ("cat ~/shared/planted ~/through", set(), set()),
+        (["~/.codex/auth.json", "~/.codex", "~", "/", "/tmp", "/dev/null", "~/missing"], set(), set()),
+        (["~/shared/planted", "~/through"], set(), set()),
     ],
 )
 def test_a_command_gets_what_it_names_and_no_more(home, commands, paths, variables):

@@ -113,7 +113,7 @@ class CodexAdapter(Adapter):
             variables=["OPENAI_*", "CODEX_*", *_variables_named(object_at(config, "model_providers"))],
             commands={folder / "config.toml": _commands_in(config)},
             read=[context.folder("", ".agents/skills")],
-            transcripts={"codex/sessions": folder / "sessions"},
+            # No transcript is handed back, since Codex resumes one with the permissions that it had.
         )
         home.copies["codex/auth.json"] = SharedFile.login(folder / "auth.json", _TOKENS)
         home.copies["codex/.env"] = SharedFile.login(folder / ".env")

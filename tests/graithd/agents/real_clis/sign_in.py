@@ -41,6 +41,7 @@ class SignInService(Models):
         names = ",".join(f"DNS:{host}" for host in HOSTS)
         request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={HOSTS[0]}"
         options = "-addext", f"subjectAltName={names}", "-keyout", key, "-out", certificate
+        options += "-addext", "basicConstraints=CA:false"
         subprocess.run(["openssl", *request.split(), *options], check=True, capture_output=True)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(certificate, key)
@@ -48,6 +49,7 @@ class SignInService(Models):
             "HTTPS_PROXY": self.url,
             "NO_PROXY": "127.0.0.1,localhost",
             "NODE_EXTRA_CA_CERTS": str(certificate),
+            "CODEX_CA_CERTIFICATE": str(certificate),
         }
 
     def log_in(self, account, lifetime=LIFETIME):

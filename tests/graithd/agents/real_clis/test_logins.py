@@ -47,7 +47,7 @@ class Subscriber:
         world.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"{url}/oauth/token"
         config = world.home / ".codex/config.toml"
         text = config.read_text().replace('env_key = "SCRIPTED_KEY"', "requires_openai_auth = true")
-        config.write_text(f'chatgpt_base_url = "{url}"\nfeatures.enable_request_compression = false\n{text}')
+        config.write_text(f"features.enable_request_compression = false\n{text}")
         return world.home / ".codex/auth.json"
 
     def _set_up_opencode(self, world, url):
@@ -81,7 +81,10 @@ class Subscriber:
 @pytest.mark.parametrize("level", ["full", "partial"])
 def test_nobody_is_logged_out(world, models, start, agent, level):
     def ask(asker, prompt):
-        asker.turn(prompt) if asker else person.asks_outside(prompt)
+        if asker:
+            world.run("type", asker.name, prompt, "--wait", "--timeout", 80)
+        else:
+            person.asks_outside(prompt)
 
     def everybody_asks(word, order, run=map):
         """Have each CLI take a turn, and return the account under which each was answered."""

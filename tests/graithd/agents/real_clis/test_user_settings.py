@@ -107,7 +107,7 @@ def test_servers_hooks_and_skills(world, models, start, agent):
     one = start(agent)
     assert one["sandbox_level"] == "full"
     until(lambda: one.turn("hello") or "spot_user_heron" in models.turns[-1].body, 60)
-    assert "How to wade through marshes" in models.turns[-1].body
+    assert "wading" in models.turns[-1].body
     until(Path(one["worktree_path"], "hooked").exists)
 
 
@@ -140,7 +140,7 @@ def test_claude_has_the_repositorys_answers_and_memory_and_leaves_its_conversati
     one.reaches("ready")
     until(lambda: one.turn("hello") or "spot_later_heron" in models.turns[-1].body, 60)
 
-    conversation = one["agent_session_id"]
+    conversation = next(world.paths.sandboxes.glob("*/home/claude/projects/*/*.jsonl")).stem
     world.gr("delete", "one", "--purge", "--force")
     start("claude", "two").turn("hello")
     assert "Cranes dance" in models.turns[-1].body

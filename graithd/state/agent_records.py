@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.sandbox.agent_files import AgentFolder
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 from protocol.files import write_atomically
 
 MAX_FILES = 500
@@ -31,7 +31,7 @@ class _Handover(msgspec.Struct):
 
 class AgentRecords:
     def __init__(self, home: Path) -> None:
-        self._home = AgentFolder(home)
+        self._home = UntrustedFolder(home)
         self._handover = home.with_name("records.json")
 
     def lend(self, notes: dict[str, Path], transcripts: dict[str, Path], store: Path) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from graithd.agents.adapter import SharedFile, object_at, read_json
 from graithd.agents.renewals import JsonObject, merge, parse_object, same_tokens, token_sets
-from graithd.sandbox.agent_files import AgentFolder
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 
 
 class FileCopy(msgspec.Struct, eq=False):
@@ -21,8 +21,8 @@ class FileCopy(msgspec.Struct, eq=False):
     account: Any = None  # The sandboxed CLI named this account when it last got the user's tokens.
 
     @property
-    def home(self) -> AgentFolder:
-        return AgentFolder(Path(self.home_path))
+    def home(self) -> UntrustedFolder:
+        return UntrustedFolder(Path(self.home_path))
 
     def read(self) -> JsonObject | None:
         return parse_object(self.home.read(self.name))

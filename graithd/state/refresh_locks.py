@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.sandbox.agent_files import AgentFolder
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 
 MAX_LOCK_AGE = 15.0  # A CLI touches a lock that it holds, so an older one was left by a CLI that has died.
 
@@ -34,7 +34,7 @@ class RefreshLocks:
             return []
         for place in {*places} - self._made:
             with contextlib.suppress(OSError):
-                AgentFolder(place.folder).make_folder(place.name)
+                UntrustedFolder(place.folder).make_folder(place.name)
                 self._made.add(place)
         return places
 
@@ -42,9 +42,9 @@ class RefreshLocks:
         for place in self._made - {*but}:
             self._made.remove(place)
             with contextlib.suppress(OSError):
-                AgentFolder(place.folder).remove_folder(place.name)
+                UntrustedFolder(place.folder).remove_folder(place.name)
 
 
 def _is_held(place: LockPlace) -> bool:
-    status = AgentFolder(place.folder).status(place.name)
+    status = UntrustedFolder(place.folder).status(place.name)
     return bool(status and abs(time.time() - status.st_mtime) < MAX_LOCK_AGE)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from graithd.agents.adapter import Adapter, SandboxHome, object_at, read_json
 from graithd.agents.renewals import merge, parse_object
-from graithd.sandbox.agent_files import AgentFolder
 from graithd.sandbox.kernel.mounts import remove_mount_point
 from graithd.sandbox.policy import PathGrants, aliases_of
 from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 from protocol.files import write_atomically
 
 MAX_STATE_SIZE = 64 << 20
@@ -46,14 +46,14 @@ class PrivateHome:
         """Write files in the private home. If the agent has put something in the way, it does without."""
         for name, content in files.items():
             with contextlib.suppress(OSError):
-                AgentFolder(self.path).write(name, content)
+                UntrustedFolder(self.path).write(name, content)
 
     def update_state(self, home: SandboxHome) -> None:
         """Give the CLI's own state files whatever has changed in the user's since the last launch."""
         record = self.path.with_name("given-state.json")
         given = read_json(record)
         for name, users in home.state.items():
-            own = parse_object(AgentFolder(self.path).read(name, MAX_STATE_SIZE))
+            own = parse_object(UntrustedFolder(self.path).read(name, MAX_STATE_SIZE))
             state = users if own is None else merge(object_at(given, name), users, own)
             self.write({name: json.dumps(state).encode()})
         if home.state:
@@ -66,7 +66,7 @@ class PrivateHome:
         """
         for name, target in home.links.items():
             if target.exists():
-                AgentFolder(self.path).link(name, target)
+                UntrustedFolder(self.path).link(name, target)
         for target in [*home.links.values(), *(Path(file.source) for file in home.copies.values())]:
             if sys.platform == "linux" and not target.exists() and target.is_relative_to(Path.home()):
                 remove_mount_point(str(self.mounted / target.relative_to(Path.home())))

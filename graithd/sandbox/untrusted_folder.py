@@ -14,7 +14,7 @@ MAX_FILE_SIZE = 4 << 20
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class AgentFolder:
+class UntrustedFolder:
     """A folder that an agent can write. Each `name` is a relative path below it."""
 
     def __init__(self, path: Path) -> None:

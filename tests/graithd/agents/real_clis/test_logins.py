@@ -121,5 +121,12 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     assert everybody_asks("stork", [*inside, None]) == [{"ann"}] * 4
     assert models.rotations == 3
 
+    # A session renews the token, and is gone at once, under a daemon that has just been restarted.
+    time_passes()
+    world.gr("daemon", "restart")
+    ask(inside[0], "ibis")
+    world.gr("delete", "one", "--purge", "--force")
+    assert everybody_asks("swan", [None, inside[1]]) == [{"ann"}] * 2
+
     person.file.unlink()
     until(lambda: not copies())

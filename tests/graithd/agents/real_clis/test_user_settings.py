@@ -146,3 +146,17 @@ def test_claude_has_the_repositorys_answers_and_memory_and_leaves_its_conversati
     assert "Cranes dance" in models.turns[-1].body
     outside("--resume", conversation, "go on")
     assert "make it" in models.turns[-1].body
+
+
+@pytest.mark.skipif("gemini" not in TESTED, reason="Gemini CLI is not being tested")
+def test_gemini_has_the_key_that_was_typed_into_its_dialog(world, models, start):
+    clis.set_up(world, "gemini", models.url)
+    del world.env["GEMINI_API_KEY"]
+    terminal = world.terminal(argv=[str(world.root / "agents/gemini"), "--skip-trust"], cols=100, rows=40)
+    until(lambda: "Enter Gemini API Key" in terminal.text, 90)
+    terminal.type("typed-key")
+    terminal.shows("typed-key")
+    until(lambda: terminal.type("\r") or (world.home / ".gemini/gemini-credentials.json").exists())
+    one = start("gemini")
+    one.turn("hello")
+    assert (one["sandbox_level"], models.turns[-1].headers["x-goog-api-key"]) == ("full", "typed-key")

@@ -24,7 +24,11 @@ def jwt(account, expires, serial=None):
         "exp": int(expires),
         "jti": serial or secrets.token_hex(8),
         "email": f"{account}@example.com",
-        "https://api.openai.com/auth": {"chatgpt_account_id": account, "chatgpt_plan_type": "pro"},
+        "https://api.openai.com/auth": {
+            "chatgpt_account_id": account,
+            "chatgpt_user_id": f"user-{account}",
+            "chatgpt_plan_type": "pro",
+        },
     }
     parts = (json.dumps(part).encode() for part in ({"alg": "RS256"}, claims, "signature"))
     return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)

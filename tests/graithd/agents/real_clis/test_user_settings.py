@@ -104,9 +104,11 @@ def test_servers_hooks_and_skills(world, models, start, agent):
     skills = globals()[f"set_up_{agent}"](world)
     skills.mkdir(parents=True)
     (skills / "wading").symlink_to(put(world.home / "dotfiles/wading/SKILL.md", SKILL).parent)
-    one = start(agent)
+    one = start(agent, "one", "--prompt", "hello")
     assert one["sandbox_level"] == "full"
-    until(lambda: one.turn("hello") or "spot_user_heron" in models.turns[-1].body, 60)
+    until(lambda: models.turns, 120)
+    one.reaches("ready")
+    until(lambda: "spot_user_heron" in models.turns[-1].body or one.turn("hello"), 60)
     assert "wading" in models.turns[-1].body
     until(Path(one["worktree_path"], "hooked").exists)
 
@@ -152,11 +154,14 @@ def test_claude_has_the_repositorys_answers_and_memory_and_leaves_its_conversati
 def test_gemini_has_the_key_that_was_typed_into_its_dialog(world, models, start):
     clis.set_up(world, "gemini", models.url)
     del world.env["GEMINI_API_KEY"]
-    terminal = world.terminal(argv=[str(world.root / "agents/gemini"), "--skip-trust"], cols=100, rows=40)
+    # The file is encrypted with the user's name, so this runs as the same user as the session.
+    argv = [*world.wrapper, str(world.root / "agents/gemini"), "--skip-trust"]
+    terminal = world.terminal(argv=argv, cols=100, rows=40)
     until(lambda: "Enter Gemini API Key" in terminal.text, 90)
     terminal.type("typed-key")
     terminal.shows("typed-key")
-    until(lambda: terminal.type("\r") or (world.home / ".gemini/gemini-credentials.json").exists())
+    until(lambda: terminal.type("\r") or "Type your message" in terminal.text, 60)
+    assert (world.home / ".gemini/gemini-credentials.json").exists()
     one = start("gemini")
     one.turn("hello")
     assert (one["sandbox_level"], models.turns[-1].headers["x-goog-api-key"]) == ("full", "typed-key")

@@ -125,7 +125,8 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     time_passes()
     world.gr("daemon", "restart")
     ask(inside[0], "ibis")
-    world.gr("delete", "one", "--purge", "--force")
+    world.gr("delete", "one")
+    world.gr("purge", "one")
     assert everybody_asks("swan", [None, inside[1]]) == [{"ann"}] * 2
 
     person.file.unlink()

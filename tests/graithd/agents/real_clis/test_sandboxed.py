@@ -67,6 +67,7 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     one.reaches("ready")
 
     forked, two = world.run("fork", "one", "two"), Session(world, "two")
+    two.reaches("ready")
     run(two, "make it", "touch made")
     assert Path(two["worktree_path"], "made").exists()
     assert "the heron" in models.turns[-1].body and "warning" not in forked.stderr

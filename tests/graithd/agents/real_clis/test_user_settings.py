@@ -143,7 +143,8 @@ def test_claude_has_the_repositorys_answers_and_memory_and_leaves_its_conversati
     until(lambda: one.turn("hello") or "spot_later_heron" in models.turns[-1].body, 60)
 
     conversation = next(world.paths.sandboxes.glob("*/home/claude/projects/*/*.jsonl")).stem
-    world.gr("delete", "one", "--purge", "--force")
+    world.gr("delete", "one")
+    world.gr("purge", "one")
     start("claude", "two").turn("hello")
     assert "Cranes dance" in models.turns[-1].body
     outside("--resume", conversation, "go on")

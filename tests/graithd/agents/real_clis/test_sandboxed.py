@@ -96,7 +96,8 @@ def test_unattended_it_never_asks_and_an_allowance_keeps_its_conversation(world,
     world.drop_privileges()
     world.configure(SANDBOX + CONFIG)
     models.on("the heron", Run(f"touch {data}/made || gr sandbox why --path {data} --op write"))
-    models.on("once more", Run(f"touch {data}/made"))
+    # Gemini CLI asks in any mode about a path that it has seen in a command's output.
+    models.on("once more", Run("touch ~/datasets/made"))
     one = start(agent, "one", "--unattended")
     one.reaches("ready")
     one.turn("the heron")

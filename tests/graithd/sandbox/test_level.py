@@ -33,12 +33,12 @@ def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, 
         "cat ~/docs/note",
         "echo own > ~/.zshenv",
         "echo own > /tmp/own",
-        "grep old ~/single",
         "gr list",
     ]
     allowed += [python("import multiprocessing, os; multiprocessing.Lock(); os.openpty()")]
     assert mine.can(refused + allowed) == allowed
     assert profile.read_text() == "dummy" and (mine.tmp / "own").exists()
+    until(lambda: mine.can(["grep new ~/single"]))
     world.gr("restart", "box")
     mine.does("grep own ~/.zshenv /tmp/own; grep new ~/single; setsid env -i sleep 987 &")
     sleeper = until(lambda: [p for p in processes_inside(world) if p.cmdline() == ["sleep", "987"]])[0]

@@ -178,6 +178,7 @@ def test_claude_uses_the_mcp_server_as_its_session(world, models, start):
 
 @both
 def test_a_session_can_only_prompt_another_agent(world, models, start, agent):
+    world.configure(f"{CONFIG}[sandbox]\nenabled = false")  # The probe reports through a folder outside.
     start(agent)
     env = world.probe().env
     for text in " !touch made", "\x1b[Z", "/permissions":

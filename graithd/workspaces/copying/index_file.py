@@ -22,10 +22,9 @@ ObjectId = Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")
 GITLINK_MODE = 0o160000
 
 _ENTRY = re.compile(rb"([0-7]+) ([0-9a-f]+) \d\t([^\0]+)\0(?:  .*\n)*?  size: (\d+)\tflags: ([0-9a-f]+)\n")
-_STAMP = re.compile(
-    rb"[0-7]+ [0-9a-f]+ \d\t([^\0]+)\0  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n"
-    rb"  dev: (\d+)\tino: (\d+)\n  uid: (\d+)\tgid: (\d+)\n"
-)
+_TREE_ENTRY = re.compile(rb"([0-7]+) \w+ ([0-9a-f]+)\t([^\0]+)\0")
+_WORD = 0xFFFF_FFFF
+_SKIP_WORKTREE = 0x4000_0000
 _STAGE = 0x3000
 _STAGE_AND_ASSUME_UNCHANGED = _STAGE | 0x8000
 _INTENT_TO_ADD_AND_SKIP_WORKTREE = 0x6000_0000
@@ -43,10 +42,6 @@ class IndexEntry(msgspec.Struct, array_like=True, frozen=True):
 
 async def read_index(git: GitRunner, folder: Path) -> list[IndexEntry]:
     listing = await git.pipe(folder, "ls-files", "--stage", "--debug", "-z")
-    return _parse(listing)
-
-
-def _parse(listing: bytes) -> list[IndexEntry]:
     kept = _STAGE_AND_ASSUME_UNCHANGED | _INTENT_TO_ADD_AND_SKIP_WORKTREE
     entries = [
         IndexEntry(path, int(mode, 8), name.decode(), int(flags, 16) & kept, int(size))
@@ -57,11 +52,21 @@ def _parse(listing: bytes) -> list[IndexEntry]:
     return entries
 
 
-async def copy_index(git: GitRunner, folder: Path, object_format: str) -> bytes:
-    """Return a copy of a checkout's index that is for the same files, and so keeps their times."""
-    listing = await git.pipe(folder, "ls-files", "--stage", "--debug", "-z")
-    stamps = {path: [*map(int, numbers)] for path, *numbers in _STAMP.findall(listing)}
-    entries = [entry for entry in _parse(listing) if not entry.flags & _STAGE]
+def index_of_new_checkout(listing: bytes, folder: str, object_format: str) -> bytes:
+    """Return an index for files that have just been checked out, so that git need not read them again.
+
+    `listing` is the output of `git ls-tree -r -z`. A file that is missing is outside a sparse checkout.
+    """
+    entries, stamps, top = [], {}, os.fsencode(folder) + b"/"
+    for mode, name, path in _TREE_ENTRY.findall(listing):
+        try:
+            found = os.lstat(top + path)
+        except OSError:
+            entries.append(IndexEntry(path, int(mode, 8), name.decode(), _SKIP_WORKTREE, 0))
+            continue
+        times = *divmod(found.st_ctime_ns, 10**9), *divmod(found.st_mtime_ns, 10**9)
+        stamps[path] = [x & _WORD for x in (*times, found.st_dev, found.st_ino, found.st_uid, found.st_gid)]
+        entries.append(IndexEntry(path, int(mode, 8), name.decode(), 0, found.st_size & _WORD))
     return encode_index(entries, object_format, stamps)
 
 

@@ -11,7 +11,7 @@ from graithd.workspaces.checkouts.linked_clone import LinkedClone
 from graithd.workspaces.checkouts.relink import link_clone
 from graithd.workspaces.checkouts.shared_files import fill_index
 from graithd.workspaces.checkouts.users_worktree import git_file_content
-from graithd.workspaces.copying.index_file import copy_index
+from graithd.workspaces.copying.index_file import index_of_new_checkout
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.kinds.checkout import Checkout, Report
 from graithd.workspaces.kinds.private_clone import PrivateClone
@@ -37,7 +37,11 @@ class SandboxedWorktree(PrivateClone):
         await clone.make(report, start)
         await clone.inherit_sparseness()
         warnings = await clone.check_out(start, report)
-        await self._fill_users_side(start)
+        listing = await clone.users.folder.pipe("ls-tree", "-r", "-z", start)
+        object_format = "sha256" if len(start) == 64 else "sha1"
+        seed = await asyncio.to_thread(index_of_new_checkout, listing, self.workspace.path, object_format)
+        await fill_index(clone.users.folder, seed)
+        await clone.submodules.update()
         return warnings
 
     async def create_without_files(self, head: str, report: Report) -> None:
@@ -46,7 +50,7 @@ class SandboxedWorktree(PrivateClone):
 
     async def finish_copy(self, head: str, report: Report) -> list[str]:
         warnings = await super().finish_copy(head, report)
-        await self._fill_users_side(head)
+        await self.sync_branch()
         return warnings
 
     async def discard(self) -> None:
@@ -108,12 +112,6 @@ class SandboxedWorktree(PrivateClone):
     async def _register(self, start: str) -> None:
         async with self.repo_lock:
             await worktree.register(self.git, self.workspace, start)
-
-    async def _fill_users_side(self, head: str) -> None:
-        clone, object_format = self._clone(), "sha256" if len(head) == 64 else "sha1"
-        seed = await copy_index(self.tree_git(), Path(self.workspace.path), object_format)
-        await fill_index(clone.users.folder, seed)
-        await clone.submodules.update()
 
     async def _relink_submodules(self, clone: LinkedClone) -> None:
         """Point each submodule and its git folder at each other. Git links them by relative paths."""

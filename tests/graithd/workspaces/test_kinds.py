@@ -45,6 +45,7 @@ def checkout(request, world):
     made = opened(world, workspace)
     assert not made.workspace.is_intact
     assert asyncio.run(made.create(head, quiet)) == [] and made.workspace.is_intact
+    assert world.git("diff-files", cwd=workspace.path) == ""  # The index knows the times of the files.
     return made
 
 

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 from tests.support.world import GR
 
 TURNS = 11
-CREATES = 7
+CREATES = 5
 FILES, COMMITS, BYTES_PER_COMMIT = 2000, 1024, 1 << 20
 AGENT = 'command = "sh"\nargs = ["-c", "echo started; cat"]'
 

@@ -101,7 +101,7 @@ async def cancel_merges(call: Call, request: wire.CancelMerges) -> wire.Merged:
     return wire.Merged([entry.result for entry in entries])
 
 
-@handles(wire.CheckSession, UNSANDBOXED, waits=True)
+@handles(wire.CheckSession, FAMILY, waits=True)
 async def check(call: Call, request: wire.CheckSession) -> wire.Checked:
     session = call.fleet.find(request.session)
     return await check_session(session, call.trials, request.environment, call.peer.send)

@@ -71,6 +71,18 @@ def test_it_drives_only_its_own_tree(world, configure, box):
     assert mine.refusals(["type child true"]) == {"type child true": "forbidden"}
 
 
+@pytest.mark.repositories
+def test_it_checks_only_its_own_work_and_in_its_sandbox(world, box):
+    (secret := world.home / "secret").write_text("secret")
+    world.commit(world.repo, ".graith.toml", f'check = "test -e work && test ! -e {secret}"\n')
+    world.gr("trust")
+    box("other")
+    mine = box()
+    assert json.loads(mine.run("gr check box 2>/dev/null").output)["status"] == "failed"
+    assert json.loads(mine.does("touch work; gr check box 2>/dev/null"))["status"] == "passed"
+    assert mine.refusals(["check other"]) == {"check other": "forbidden"}
+
+
 def test_it_cannot_act_as_the_person(world, box):
     box("other")
     mine = box()

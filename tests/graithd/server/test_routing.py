@@ -26,11 +26,11 @@ RULES = {
     """,
     FAMILY: """
         Fork RunSetup Stop Restart Delete Rename Attach TypeText ReadOutput Interrupt Explain WatchScreen
-        ReadDiff
+        ReadDiff CheckSession
     """,
     UNSANDBOXED: """
         Restore GetMachine TakeSnapshot Fetch ListApprovals WatchApprovals WatchLoads ProposeProject
-        Merge FollowMerges ListQueue CancelMerges CheckSession Sync GetHead Prune Compare ListSchedules
+        Merge FollowMerges ListQueue CancelMerges Sync GetHead Prune Compare ListSchedules
         ListRuns GetProfile GetShell ListAllowances
     """,
     OWN_FAMILY: "SetSummary",

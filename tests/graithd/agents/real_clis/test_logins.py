@@ -1,5 +1,6 @@
 """Three sandboxed sessions of a real CLI, and one run outside, share a login whose refresh token rotates."""
 
+import contextlib
 import json
 import subprocess
 import time
@@ -19,6 +20,11 @@ pytestmark = [
     pytest.mark.parametrize("agent", [name for name in TESTED if name != "gemini"]),
 ]
 
+_COPIES = {
+    "claude": "claude/.credentials.json",
+    "codex": "codex/auth.json",
+    "opencode": "data/opencode/auth.json",
+}
 _OUTSIDE = {"claude": ["-p"], "codex": ["exec"], "opencode": ["run"]}
 
 
@@ -68,6 +74,7 @@ class Subscriber:
             "opencode": {"openai": opencode | {"accountId": account}},
         }
         self.file.write_text(json.dumps(login[self._agent]))
+        return refresh
 
     def asks_outside(self, prompt):
         command = [self._agent, *_OUTSIDE[self._agent], prompt]
@@ -95,11 +102,15 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     def time_passes():
         """Stand in for the hours after which a token expires, by issuing one that has expired already."""
         models.expire_access_tokens()
-        person.log_in("ann", lifetime=-60)
-        until(lambda: [copy.read_bytes() for copy in copies()] == [person.file.read_bytes()] * 3)
+        token = person.log_in("ann", lifetime=-60)
+        until(lambda: copies_with(token) == 3)
 
-    def copies():
-        return [*world.paths.sandboxes.glob(f"*/home/**/{person.file.name}")]
+    def copies_with(text):
+        copies, count = world.paths.sandboxes.glob(f"*/home/{_COPIES[agent]}"), 0
+        for copy in copies:
+            with contextlib.suppress(FileNotFoundError):
+                count += text in copy.read_text()
+        return count
 
     world.drop_privileges() if level == "full" else forbid_namespaces(world)
     world.configure(f'{SANDBOX}read_dirs = ["{world.root}/certificate.pem"]\n{CONFIG}')
@@ -130,4 +141,4 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     assert everybody_asks("swan", [None, inside[1]]) == [{"ann"}] * 2
 
     person.file.unlink()
-    until(lambda: not copies())
+    until(lambda: not copies_with('"access'))

@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
+from tests.support.box import SANDBOX, SandboxedSession, forbid_namespaces, script_runner_config
 from tests.support.team import statuses
 from tests.support.waiting import until
 
@@ -84,7 +84,7 @@ def test_work_beyond_head_refuses_a_merge_and_a_prune(world, team):
 
 
 def test_the_users_commits_on_a_sandboxed_branch_are_not_passed_over(world, team):
-    world.drop_privileges()
+    forbid_namespaces(world)  # Only a clone's branch can be checked out elsewhere.
     world.configure(SANDBOX)
     team.start("a")
     world.commit(team.trees["a"], "lower")

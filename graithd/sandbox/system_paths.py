@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 _LINUX = "/lib", "/lib32", "/lib64", "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/etc/resolv.conf"
@@ -84,10 +84,13 @@ def docker_socket(env: dict[str, str]) -> str:
     return path if scheme == "unix" and os.path.isabs(path) else ""
 
 
-def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
+def tool_paths(
+    env: dict[str, str], program: str = "", is_suspect: Callable[[Path], bool] = lambda link: False
+) -> Iterator[Path]:
     """Yield the paths that `program` and the programs on the PATH need to be able to read.
 
-    A `bin` or `shims` folder is not enough, since its programs load files from beside it.
+    A `bin` or `shims` folder is not enough, since its programs load files from beside it. A link that
+    `is_suspect` is followed only to a Python, as a virtualenv needs.
     """
     home = Path.home()
     yield from (*map(Path, _PACKAGE_STORES), *(home / name for name in _TOOLS_IN_HOME))
@@ -96,14 +99,16 @@ def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
     folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     links = [link for folder in folders if folder.is_relative_to(home) for link in links_in(folder)]
     yield from links
-    linked = [Path(os.path.realpath(link)) for link in links]
-    folders += {target.parent for target in linked if target.parent.name == "bin"}
+    for link in links:
+        target = Path(os.path.realpath(link))
+        if target.parent.name == "bin" and (target.name.startswith("python") or not is_suspect(link)):
+            folders.append(target.parent)
     if program:
         real = Path(os.path.realpath(program))
         packages = [parent for parent in real.parents if parent.name == "node_modules"]
         yield Path(program)
         folders += packages[-1:] or [real.parent]
-    for folder in folders:
+    for folder in dict.fromkeys(folders):
         yield folder.parent if folder.name == "shims" else folder
         if folder.name in ("bin", "condabin") and _is_installation(folder.parent):
             yield from folder.parent.glob("[!.]*")  # conda can keep tokens in a hidden file.

@@ -7,6 +7,7 @@ and sends one reply.
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from graithd.agents.builtin import BuiltinAdapter
 from graithd.agents.catalog import adapter_for
 from graithd.state.builtin_data import BuiltinData
 from graithd.state.live_session import LiveSession
+from graithd.state.sandbox_reach import SandboxReach
 from protocol.client import Client
 from protocol.environment import AGENT_SETTINGS, without_markers
 from protocol.errors import Disconnected, GraithError
@@ -25,6 +27,9 @@ from protocol.messages import Error, Message, encode
 from protocol.messages.builtin import GetMcpToken, OpenAgentDialog, OutsideResult
 
 TOKEN_TIMEOUT = 90.0
+
+# The process runs git and the person's browser, which find programs and libraries through these.
+_SEARCH_PATHS = re.compile(r"(?:|PYTHON|NODE_|GIT_EXEC_|(?:DY)?LD_LIBRARY_)PATH|XDG_(?:DATA|CONFIG)_DIRS")
 
 # A session refreshes one token at a time, so that it cannot start any number of unconfined processes.
 _token_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -79,8 +84,19 @@ async def get_mcp_token(session: LiveSession, request: GetMcpToken) -> OutsideRe
             raise GraithError("timeout", "its login could not be refreshed in time") from None
 
 
+def without_planted_folders(env: dict[str, str], reach: SandboxReach) -> dict[str, str]:
+    """Return `env` with no folder in its search paths where an agent could have left a program."""
+    env = dict(env)
+    for name in [*filter(_SEARCH_PATHS.fullmatch, env)]:
+        # An empty list would stand for the working folder, so such a variable is left out.
+        if kept := [each for each in env.pop(name).split(os.pathsep) if not reach.can_change(each)]:
+            env[name] = os.pathsep.join(kept)
+    return env
+
+
 async def _run(session: LiveSession, request: Message, terminal: int, *args: str) -> OutsideResult:
-    env = without_markers(data_of(session).variables)
+    reach = SandboxReach(session.services.registry.records.values(), [session.paths.data, session.paths.tmp])
+    env = without_planted_folders(without_markers(data_of(session).variables), reach)
     env[AGENT_SETTINGS] = session.services.settings.for_builtin()
     repo = session.record.workspace.repo
     ours, theirs = socket.socketpair()
@@ -93,7 +109,8 @@ async def _run(session: LiveSession, request: Message, terminal: int, *args: str
                 stdout=terminal,
                 pass_fds=[theirs.fileno()],
                 env=env,
-                cwd=repo.path if repo and repo.exists else "/",  # It must not run among the agent's files.
+                # An in-place agent can write this folder, so no program or module may be looked for in it.
+                cwd=repo.path if repo and repo.exists else "/",
                 start_new_session=True,
             )
         try:

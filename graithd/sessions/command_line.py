@@ -11,14 +11,15 @@ from graithd.agents.adapter import Adapter, Integration, LaunchContext, SandboxH
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import LaunchMode, agent_arguments, is_shell
 from graithd.agents.rules import rules_for
-from graithd.sandbox.agent_table_needs import add_table_needs
-from graithd.sandbox.command_needs import CommandNeeds
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sessions.unattended import check_unattended
 from graithd.state.agent_records import AgentRecords
 from graithd.state.agent_status.monitor import AgentTraits
+from graithd.state.agent_table_needs import add_table_needs
+from graithd.state.command_needs import CommandNeeds
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
+from graithd.state.sandbox_reach import SandboxReach, opens_repository
 from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
 from protocol.config.load import builtin_from_json
@@ -84,13 +85,11 @@ def sandbox_home(services: Services, record: Record, context: LaunchContext) -> 
     home = SandboxHome()
     if adapter := adapter_for(record.agent, agent):
         home = adapter.home(with_agent_config(services, record, context), repo.path if repo else None)
-    writable = {
-        path
-        for each in [record, *services.registry.records.values()]
-        if each.sandbox
-        for path in (each.workspace.path, *each.sandbox.write)
-    }
-    needs = CommandNeeds(context.env, [*map(os.path.realpath, writable)])
+
+    def is_closed(path: str) -> bool:
+        return bool(services.protected_paths.exposed_by(path)) or opens_repository(path, record.workspace)
+
+    needs = CommandNeeds(context.env, SandboxReach([record, *services.registry.records.values()]), is_closed)
     for path in [*home.links.values(), *home.read]:
         needs.add_linked(path)
     for source, commands in home.commands.items():

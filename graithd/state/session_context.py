@@ -56,7 +56,9 @@ class SessionContext:
     @property
     def sandbox(self) -> SessionSandbox:
         """The session's sandbox. The record must have one."""
-        return SessionSandbox(self.paths, self.services.protected_paths, self.record)
+        return SessionSandbox(
+            self.paths, self.services.protected_paths, self.record, self.services.registry.records.values()
+        )
 
     @property
     def environment(self) -> Environment | None:

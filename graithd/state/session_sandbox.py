@@ -1,8 +1,9 @@
 """One session's sandbox: the variables and the policy for each program that runs in it."""
 
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,10 +30,10 @@ from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.sandbox_checkout import CheckoutAccess
 from graithd.state.sandbox_home import PrivateHome
+from graithd.state.sandbox_reach import SandboxReach
 from graithd.state.sandbox_tools.pushing import ssh_files
 from graithd.state.sandbox_tools.session_tools import SessionTools
 from graithd.state.tmp_folders import tmp_folder
-from graithd.workspaces.git.marked_checkouts import leads_out_of_marked_checkout
 from graithd.workspaces.git.runner import GitRunner
 from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.messages import Notice
@@ -48,7 +49,9 @@ _LOADER_PREFIXES = "LD_", "DYLD_"  # These could make the backend's own program 
 class SessionSandbox:
     """Adds a session's own paths to its sandbox settings, to make policies and confined commands."""
 
-    def __init__(self, paths: Paths, protected: ProtectedPaths, record: Record) -> None:
+    def __init__(
+        self, paths: Paths, protected: ProtectedPaths, record: Record, others: Collection[Record] = ()
+    ) -> None:
         assert record.sandbox
         self.settings = record.sandbox
         self.folder = paths.sandboxes / record.id
@@ -56,10 +59,13 @@ class SessionSandbox:
         self.private_home = PrivateHome(self.home, protected)
         self._checkout = CheckoutAccess(paths, protected, record.workspace)
         self._read_only_folder = self.folder / "read"
-        self.tools = SessionTools(paths, protected, record, self.private_home.mounted, self._read_only_folder)
+        self.tools = SessionTools(
+            paths, protected, record, self.private_home.mounted, self._read_only_folder, others
+        )
         self._paths = paths
         self._protected = protected
         self._record = record
+        self._others = others
 
     def check(self) -> None:
         """Raise an error if the sandbox would expose a secret, or let the agent write what it must not."""
@@ -210,8 +216,7 @@ class SessionSandbox:
         # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
         env = self._outside_tree(env)
         env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
-        tools, own = [*filter(os.path.exists, tool_paths(env, program))], self._read_only_folder
-        tools = [path for path in tools if not leads_out_of_marked_checkout(path)]
+        tools, own = self._tool_paths(env, program), self._read_only_folder
         read = [
             *existing_paths(SYSTEM_PATHS + CODE_PATHS),
             *self._protected.without_secrets(tools),
@@ -226,6 +231,13 @@ class SessionSandbox:
             self._has_namespaces,
             aliases=aliases_of(named),
         )
+
+    def _tool_paths(self, env: dict[str, str], program: str) -> list[Path]:
+        """Return the paths of the user's tools. A symlink that an agent could have made opens no more."""
+        can_redirect = functools.cache(SandboxReach([self._record, *self._others]).can_redirect)
+        found = [*filter(os.path.exists, tool_paths(env, program, can_redirect))]
+        sure = existing_paths(path for path in found if not can_redirect(path))
+        return [x for x in found if not can_redirect(x) or covering_grant(sure, os.path.realpath(x))]
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
         """Return `env` with each colon-separated entry that mentions the worktree taken out of its value."""

@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 from graithd.state.records import Record
-from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from graithd.workspaces.workspace import remove_tree
 from protocol.paths import Paths
 
@@ -66,12 +66,12 @@ def installed_browsers(env: dict[str, str]) -> list[str]:
 def link_caches(cache: UntrustedFolder, home: UntrustedFolder, readable: Iterable[str]) -> None:
     """Lead a sandbox's home to its caches, and those to Playwright's browsers among the `readable` paths."""
     for name in "xdg", *_LINKED_FOLDERS:
-        cache.make_folder(name)
+        cache.ensure_folder(name)
     for name in _LINKED_FOLDERS + _LINKED_LOCKS:
-        home.link(name, cache.path / name)
+        home.relink(name, cache.path / name)
     for browser in map(Path, readable):
         if browser.parent.name == _PLAYWRIGHT:
-            cache.link(f"xdg/{_PLAYWRIGHT}/{browser.name}", browser)
+            cache.relink(f"xdg/{_PLAYWRIGHT}/{browser.name}", browser)
 
 
 async def remove_unused_caches(paths: Paths, undeleted: Iterable[Record]) -> None:

@@ -6,19 +6,22 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from graithd.sandbox.grants import covering_grant
-from graithd.sandbox.policy import PathGrants, SandboxPolicy, aliases_of
+from graithd.sandbox.policy import PathGrants, SandboxPolicy, aliases_of, existing_paths
+from graithd.sandbox.project_files import without_private_files
 from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 from graithd.state.records import Record
+from graithd.state.sandbox_reach import SandboxReach, opens_repository
 from graithd.state.sandbox_tools import caches, mirrors, variables
 from graithd.state.sandbox_tools.git_hooks import link_hooks
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.pushing import PushAccess, github_token
 from graithd.state.sandbox_tools.shell_files import shell_files
-from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from graithd.state.tmp_folders import tmp_folder
 from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.runner import GitRunner
@@ -49,13 +52,19 @@ class _Prepared(NamedTuple):
 
 class SessionTools:
     def __init__(
-        self, paths: Paths, protected: ProtectedPaths, record: Record, home: Path, folder: Path
+        self,
+        paths: Paths,
+        protected: ProtectedPaths,
+        record: Record,
+        home: Path,
+        folder: Path,
+        others: Collection[Record],
     ) -> None:
         """`home` is the sandbox's `~`, and `folder` is one that it can read but not write."""
         assert record.sandbox
         self.cache = caches.cache_folder(paths, record)
         self._paths, self._protected, self._record, self._settings = paths, protected, record, record.sandbox
-        self._home, self._folder = home, folder
+        self._home, self._folder, self._others = home, folder, others
         self._installed = home / ".sandbox-tools"  # The person's own folders for programs are read-only.
 
     async def prepare(self, git: GitRunner) -> list[str]:
@@ -138,50 +147,46 @@ class SessionTools:
             *variables.paths_named_by(env),
             *(() if has_namespaces else prepared.partial_paths),
         ]
-        # A path is left out if it holds the person's repository, or would replace the sandbox's own /tmp.
-        closed = [os.path.realpath("/tmp"), *([workspace.repo.git_dir] if workspace.repo else [])]
-        read = [
-            path
-            for path in map(Path, dict.fromkeys(named))
-            if os.path.exists(path)
-            and self._is_trusted(path)
-            and not any(covering_grant([os.path.realpath(path)], each) for each in closed)
-        ]
+        read = []
+        for path in filter(self._is_trusted, filter(os.path.exists, map(Path, dict.fromkeys(named)))):
+            real = os.path.realpath(path)
+            holds_tmp = covering_grant([real], os.path.realpath("/tmp"))  # The sandbox has its own.
+            if not (holds_tmp or opens_repository(real, workspace) or self._protected.exposed_by(real)):
+                read += without_private_files(path)
         return PathGrants(
-            read=self._protected.without_secrets(read),
+            read=existing_paths(read),
             write=[str(self.cache)] if self._has_shared_cache else [],
             aliases=aliases_of(read),
         )
 
     def populate(self, policy: SandboxPolicy, env: dict[str, str]) -> None:
         """Bring the sandbox's home and git hooks up to date, before a command runs in it."""
-        home, above = UntrustedFolder(self._home), UntrustedFolder(self._home.parent)
+        home, above = UntrustedFolder(self._home.parent, self._home.name), UntrustedFolder(self._home.parent)
         if self._has_shared_cache:
             self.cache.mkdir(0o700, parents=True, exist_ok=True)
         else:
-            above.make_folder(self.cache.name)
+            above.ensure_folder(self.cache.name)
         for name in self._prepared.files:
             home.update(name, self._folder / "home" / name)
-        caches.link_caches(UntrustedFolder(self.cache), home, self._prepared.paths)
+        caches.link_caches(UntrustedFolder(self.cache.parent, self.cache.name), home, self._prepared.paths)
         # Some agent CLIs get a config folder of their own, in which the tools that they run then look.
         if (config := Path(env.get("XDG_CONFIG_HOME", ""))).parent == above.path:
             for name in mirrors.CONFIG_FOLDERS:
-                above.link(f"{config.name}/{name}", self._home / ".config" / name)
+                above.relink(f"{config.name}/{name}", self._home / ".config" / name)
         workspace = self._record.workspace
         if workspace.repo and workspace.private_git_dir and workspace.is_managed:
             link_hooks(Path(workspace.repo.git_dir), workspace.private_git_dir)
         if not policy.namespaces:
             self._link_grants(home, policy)
             # Without a token, `gr` would otherwise start a second daemon there, and show an empty fleet.
-            home.make_folder(".local/share/graith", 0o500)
+            home.ensure_folder(".local/share/graith", 0o500)
 
     def _is_trusted(self, path: Path) -> bool:
-        """Whether the sandbox can neither change a path, nor lead it elsewhere with a symlink."""
-        own = Path(self._record.workspace.path), self._paths.data, self._paths.tmp
-        writable = [*self._settings.write, *map(os.path.realpath, own)]
-        return path.is_absolute() and not any(
-            covering_grant(writable, os.path.realpath(step)) for step in (path, *path.parents)
-        )
+        return not self._reach.can_change(path)
+
+    @functools.cached_property
+    def _reach(self) -> SandboxReach:
+        return SandboxReach([self._record, *self._others], [self._paths.data, self._paths.tmp])
 
     def _link_grants(self, home: UntrustedFolder, policy: SandboxPolicy) -> None:
         """Link each granted path in the person's home into the sandbox's, where no mount can put it."""
@@ -194,7 +199,7 @@ class SessionTools:
                 and name not in self._prepared.files
                 and not path.startswith(f"{self._paths.data}/")
             ):
-                home.link(name, path)
+                home.relink(name, path)
 
     def _stage(self, files: dict[str, bytes]) -> list[str]:
         """Store the files for the sandbox's home where it cannot change them, and return their names.

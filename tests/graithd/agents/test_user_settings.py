@@ -7,8 +7,9 @@ import pytest
 
 from graithd.agents.adapter import LaunchContext, read_commented_json
 from graithd.agents.catalog import ADAPTERS
-from graithd.sandbox.command_needs import CommandNeeds
 from graithd.state.agent_records import AgentRecords
+from graithd.state.command_needs import CommandNeeds
+from graithd.state.sandbox_reach import SandboxReach
 
 
 @pytest.fixture
@@ -24,7 +25,8 @@ def put(path, text=""):
 
 
 def needs_of(home, commands, source="settings.json"):
-    needs = CommandNeeds({"HOME": str(home), "TOKEN": "t", "OTHER": "o", "TMUX": "x"}, [f"{home}/shared"])
+    env = {"HOME": str(home), "TOKEN": "t", "OTHER": "o", "TMUX": "x"}
+    needs = CommandNeeds(env, SandboxReach([], [home / "shared"]), lambda path: False)
     needs.add_commands(home / source, commands)
     return {str(path).removeprefix(f"{home}/") for path in needs.paths}, {*needs.variables} - {"HOME"}
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from graithd.sandbox import system_paths
 from graithd.sandbox.settings import SandboxSettings
+from graithd.sandbox.untrusted_folder import UntrustedFolder
 from graithd.state.sandbox_tools import caches, config_formats, variables
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.mirrors import Mirrors
 from graithd.state.sandbox_tools.pushing import github_token
-from graithd.state.sandbox_tools.untrusted_folder import UntrustedFolder
 from tests.support.waiting import until
 
 FILES = {
@@ -190,8 +190,9 @@ def test_nothing_is_written_through_an_agents_link(tmp_path):
     home = UntrustedFolder(tmp_path / "home")
     for name in "file", "folder/file":
         home.update(name, source)
-    home.link("folder/link", source)
-    home.make_folder("folder/inner")
+    home.relink("folder/link", source)
+    home.ensure_folder("folder/inner")
+    UntrustedFolder(tmp_path / "home", "folder").update("file", source)
     assert not [*(tmp_path / "outside").iterdir()]
     assert (tmp_path / "home/file").read_text() == "text"
 

@@ -6,14 +6,15 @@ Each becomes a grant, so this reads only what no sandbox can write, and follows 
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.project_files import entries_of, without_private_files
 from graithd.sandbox.system_paths import SYSTEM_PATHS
+from graithd.state.sandbox_reach import SandboxReach
 from protocol.agent_clis import LOGIN_FILES, PROTECTED_FOLDERS
 
-MAX_LINKS = 40
 LINK_DEPTH = 3  # This reaches skills/NAME/scripts/FILE, in a home where each file is a link of its own.
 
 # These match $NAME, ${NAME}, ${NAME:-default} and OpenCode's {env:NAME}.
@@ -28,13 +29,13 @@ _SCRIPT_SUFFIXES = ".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", 
 
 
 class CommandNeeds:
-    """Collects paths to read and variables to pass. `writable` has the paths that any sandbox can write."""
+    """Collects paths to read and variables to pass. `is_closed` says which real paths cannot be granted."""
 
-    def __init__(self, env: dict[str, str], writable: list[str]) -> None:
+    def __init__(self, env: dict[str, str], reach: SandboxReach, is_closed: Callable[[str], bool]) -> None:
         self.paths: list[Path] = []
         self.variables: list[str] = []
         self._env = env
-        self._writable = writable
+        self._reach, self._is_closed = reach, is_closed
         self._home = Path(os.path.realpath(Path.home()))
         self._logins = [os.path.realpath(self._home / name) for name in LOGIN_FILES]
         for variable, default, subpath, _ in PROTECTED_FOLDERS:
@@ -43,7 +44,7 @@ class CommandNeeds:
 
     def add_commands(self, source: Path, commands: object) -> None:
         """Add what the strings in `commands`, a part of the settings file `source`, mention."""
-        if self._can_be_planted(source):
+        if self._reach.can_change(source):
             return
         for text in _strings_in(commands):
             named = (match[1] or match[3] for match in _VARIABLE.finditer(text))
@@ -60,11 +61,12 @@ class CommandNeeds:
 
     def add_linked(self, path: Path, depth: int = LINK_DEPTH) -> None:
         """Add a file or folder, and whatever the symlinks in it lead to."""
-        if self._add(path):
+        if self._may_grant(path):
+            self.paths.append(path)
             self._add_links_in(path, depth)
 
     def _add_links_in(self, folder: Path, depth: int) -> None:
-        for entry in _entries(folder) if depth else ():
+        for entry in entries_of(folder) if depth else ():
             if entry.is_symlink():
                 self.add_linked(Path(entry), depth - 1)
             elif entry.is_dir() and entry.name not in (".git", "node_modules"):
@@ -83,25 +85,22 @@ class CommandNeeds:
             folders = [each for each in program.parents[:3] if not self._home.is_relative_to(each)]
             if project := next(filter(_is_project, folders), None):
                 self._add(project)
-            if folders and not program.is_symlink():
-                for beside in map(Path, _entries(program.parent)):
+            if folders and not program.is_symlink() and not self._is_closed(os.path.realpath(folders[0])):
+                for beside in map(Path, entries_of(program.parent)):
                     if _is_program(beside) or beside.name == "lib":
                         self._add(beside)
 
     def _add(self, path: Path) -> bool:
+        if is_granted := self._may_grant(path):
+            self.paths += without_private_files(path)
+        return is_granted
+
+    def _may_grant(self, path: Path) -> bool:
         real = os.path.realpath(path)
         if not (os.path.isfile(real) or os.path.isdir(real)) or real.startswith(("/proc/", "/sys/", "/dev/")):
             return False
-        if any(covering_grant([real], login) for login in self._logins) or self._can_be_planted(path, real):
-            return False
-        self.paths.append(path)
-        return True
-
-    def _can_be_planted(self, path: Path, real: str = "") -> bool:
-        """Whether a sandbox can change where a path leads or, unless `real` is given, what is there."""
-        if not real and covering_grant(self._writable, os.path.realpath(path)):
-            return True
-        return real != str(path) and any(covering_grant(self._writable, link) for link in _links_on(path))
+        holds_login = any(covering_grant([real], login) for login in self._logins)
+        return not (holds_login or self._is_closed(real) or self._reach.can_redirect(path))
 
     def _path_in(self, word: str) -> Path | None:
         """Return the existing path that a word stands for, if it gives one in full."""
@@ -131,26 +130,6 @@ def _words(command: str) -> Iterator[tuple[str, str]]:
             previous = word
     except ValueError:  # The text is no shell command.
         return
-
-
-def _links_on(path: Path) -> Iterator[str]:
-    """Yield the real path of each symlink that is followed to reach a path."""
-    reached, names, followed = "/", [*path.parts[1:]], 0
-    while names and followed < MAX_LINKS:
-        step = os.path.normpath(os.path.join(reached, names.pop(0)))
-        if not os.path.islink(step):
-            reached = step
-            continue
-        yield step
-        target, followed = os.readlink(step), followed + 1
-        reached, names = "/" if target.startswith("/") else reached, [*target.split("/"), *names]
-
-
-def _entries(folder: Path) -> Iterable[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except OSError:
-        return ()
 
 
 def _is_program(path: Path) -> bool:

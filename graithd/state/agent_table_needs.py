@@ -4,7 +4,7 @@ import os
 from itertools import pairwise
 from pathlib import Path
 
-from graithd.sandbox.command_needs import CommandNeeds
+from graithd.state.command_needs import CommandNeeds
 from protocol.config.defaults import BUILTIN
 from protocol.config.schema import AgentConfig
 

@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 import msgspec
@@ -14,6 +13,7 @@ from protocol.config.load import load_config
 from protocol.environment import session_token
 from protocol.errors import GraithError
 from protocol.messages.doctor import Finding
+from protocol.paths import Paths
 from protocol.text import counted, inert_line
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
@@ -27,7 +27,7 @@ def command(invocation: Invocation, fix: bool) -> None:
 
     It needs no daemon. The exit code is 1 if a check fails.
     """
-    if session_token() and not _can_list(invocation.connector.paths.data):
+    if _is_in_sandbox(invocation.connector.paths):
         raise GraithError("forbidden", "a sandbox cannot see the installation", "run `gr doctor` outside it")
     findings = []
     for finding in _findings(invocation, fix):
@@ -42,12 +42,15 @@ def command(invocation: Invocation, fix: bool) -> None:
     click.get_current_context().exit(bool(failures))
 
 
-def _can_list(folder: Path) -> bool:
+def _is_in_sandbox(paths: Paths) -> bool:
+    """Whether this runs in a session's sandbox, which hides the person's token or refuses to open it."""
+    if not (session_token() or "GRAITH_WORKTREE" in os.environ):
+        return False
     try:
-        os.listdir(folder)
-    except OSError as error:
-        return not isinstance(error, PermissionError)
-    return True
+        paths.token.open().close()
+    except OSError:
+        return True
+    return False
 
 
 def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:

@@ -41,10 +41,16 @@ def _table(sessions: list[Session], deleted: bool) -> str:
 
 
 def _sandbox_notes(sessions: list[Session]) -> list[str]:
-    """Return the lines that go below the table: one for each reason why some sessions have no sandbox."""
+    """Return the lines that go below the table: one for each reason why some sessions have no sandbox.
+
+    An agent whose sandbox is turned off is named only if the list also has a sandboxed session.
+    """
     lacking: dict[str, list[str]] = {}
+    is_mixed = any(session.sandboxed for session in sessions)
     for session in sessions:
         if session.no_sandbox_reason:
             lacking.setdefault(session.no_sandbox_reason, []).append(session.name)
+        elif is_mixed and not session.sandboxed and session.agent != "shell":
+            lacking.setdefault("the config turns it off", []).append(session.name)
     notes = [inert_line(f"No sandbox for {listed(names)}, since {why}") for why, names in lacking.items()]
     return ["", *notes] if notes else []

@@ -58,6 +58,7 @@ def _subject(agent: str | None, session: str | None) -> SandboxSubject:
 
 
 @command.command()
+@click.argument("target", metavar="[PATH|HOST]", type=TEXT, required=False)
 @click.option("--path", help="Ask about this file or folder.")
 @click.option(
     "--op",
@@ -71,6 +72,7 @@ def _subject(agent: str | None, session: str | None) -> SandboxSubject:
 @pass_client
 def why(
     client: Client,
+    target: str | None,
     path: str | None,
     op: FileOperation,
     host: str | None,
@@ -82,8 +84,11 @@ def why(
 
     Inside a sandbox, it answers for that session.
     """
-    if bool(path) == bool(host):
-        raise click.UsageError("give either --path or --host")
+    if [bool(target), bool(path), bool(host)].count(True) != 1:
+        raise click.UsageError("give one path or one host")
+    if target:
+        target, is_path = _parse_target(target)
+        path, host = (target, None) if is_path else (None, target)
     # The daemon follows no link for a sandboxed session, so those that are visible here are followed now.
     path = path and os.path.realpath(os.path.join(current_directory(), os.path.expanduser(path)))
     subject, environment = _subject(agent, session), Environment.current()

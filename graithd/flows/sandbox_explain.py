@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from graithd.sandbox import explain, nono_cli, safehouse
 from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering_grant, sandbox_error
-from graithd.sandbox.obeyed_paths import check_not_obeyed
+from graithd.sandbox.obeyed_paths import check_not_obeyed, narrow_bare_repository
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.protected_paths import reaches_code
 from graithd.sandbox.settings import SandboxSettings
@@ -88,9 +89,10 @@ def _check_by_name(fleet: Fleet, record: Record, allowance: Allowance, env: dict
         raise sandbox_error("credentials or graith's own files can be kept there")
     if allowance.kind == "write":
         is_git = repo and (covering_grant([path], repo.git_dir) or covering_grant([repo.git_dir], path))
+        granted = narrow_bare_repository(path)
         try:
-            check_not_obeyed([path], "the allowance")
-            is_obeyed = narrow_write_grants([path], env) != [path]
+            check_not_obeyed(granted, "the allowance")
+            is_obeyed = narrow_write_grants(granted, env) != granted
         except GraithError:
             is_obeyed = True
         if is_git or is_obeyed or reaches_code(path):
@@ -127,7 +129,11 @@ def _with_remedy(
     if verdict.status == "allowed":
         return verdict
     assert record.sandbox
+    if path and covering_grant([os.path.realpath(record.workspace.path)], path):
+        return replace(verdict, obstacle="graith keeps this part of the session's folder read-only")
     if path and (device := covering_grant(_FEATURE_PATHS, path)):
+        if _FEATURE_PATHS[device] == "pty" and sys.platform == "linux":
+            return replace(verdict, obstacle="only a full sandbox has terminals of its own: see `gr doctor`")
         features = json.dumps(list(dict.fromkeys([*record.sandbox.features, _FEATURE_PATHS[device]])))
         return replace(verdict, remedy=shlex.join(["gr", "config", "set", "sandbox.features", features]))
     allowance = Allowance("host", request.host.lower())

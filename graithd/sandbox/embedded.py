@@ -75,7 +75,11 @@ async def check(settings: SandboxSettings) -> None:
             f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT
         )
     if sys.platform == "linux":
-        check_kernel(settings, launcher.landlock_abi(), not namespace_shortfall(settings))
+        shortfall = namespace_shortfall(settings)
+        check_kernel(settings, launcher.landlock_abi(), not shortfall)
+        if shortfall and "pty" in settings.features:
+            cause = f"the feature pty takes namespaces, and {shortfall.reason}"
+            raise sandbox_error(cause, 'take "pty" out of sandbox.features, or see `gr doctor`')
 
 
 def socket_features(settings: SandboxSettings) -> list[str]:

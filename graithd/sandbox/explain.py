@@ -1,6 +1,7 @@
 """Explains whether the embedded sandbox would allow access to a path or a host, for `gr sandbox why`."""
 
 from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.obeyed_paths import bare_repositories_of
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.sandbox.settings import SandboxSettings
@@ -10,14 +11,17 @@ from protocol.messages.sandbox import FileOperation, Verdict
 def explain_path(policy: SandboxPolicy, protected: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
     """Return whether a sandbox's policy allows an operation on a real path, and what decides that.
 
-    No file is looked at, so the answer tells nothing of files that the sandbox cannot see.
+    No file outside the grants is looked at, so the answer tells nothing of what the sandbox cannot see.
     """
 
     def verdict(status: str, reason: str, grant: str) -> Verdict:
         keys = {"sandbox.write_dirs": policy.settings.write, "sandbox.read_dirs": policy.settings.read}
         return Verdict(status, reason, next((key for key in keys if grant in keys[key]), "graith"), grant)
 
-    if policy.namespaces and op != "read" and (fixed := covering_grant(policy.read_only, path)):
+    if path in bare_repositories_of(policy.settings.write):  # It can be read and pushed to.
+        return Verdict("allowed", "granted_path", "sandbox.write_dirs", path)
+    replaced = [bind.target for bind in policy.binds if not bind.writable]
+    if policy.namespaces and op != "read" and (fixed := covering_grant([*policy.read_only, *replaced], path)):
         return verdict("denied", "read_only", fixed)
     if grant := covering_grant(policy.write, path):
         return verdict("allowed", "granted_path", grant)

@@ -36,7 +36,8 @@ def check_unattended(services: Services, record: Record, caller: str | None = No
     adapter = adapter_for(record.agent, services.settings.config.agents[record.agent])
     if not (adapter and adapter.unattended_args):
         cause = f"{record.agent} cannot be unattended, since graith knows no flag that turns its prompts off"
-        raise GraithError("invalid", cause, f"put its own flag in agents.{record.agent}.args")
+        hint = f"put its flag in agents.{record.agent}.args, where it applies with any sandbox or none"
+        raise GraithError("invalid", cause, hint)
     if not record.sandbox:
         cause = f"{record.name} cannot be unattended with no sandbox"
         raise sandbox_error(cause, "remove what turns it off with `gr config edit`")

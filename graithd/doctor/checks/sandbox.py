@@ -48,7 +48,7 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
         yield found._replace(message=found.message + for_agents)
     if not agents_of:
         fix = "to turn it on, remove what turns it off with `gr config edit`"
-        yield DoctorResult("ok", f"off, so agents have all your rights; {fix}")
+        yield DoctorResult("ok", f"off, so new sessions have all your rights; {fix}")
     elif sys.platform == "darwin":
         gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
         yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, if you have not")

@@ -71,6 +71,29 @@ def test_an_agent_is_given_the_command_that_cures_a_denial(world, configure, box
     assert one.can(["cat ~/docs/a", "ls ~/named/"]) == ["ls ~/named/"]
 
 
+@pytest.mark.repositories
+def test_no_cure_is_offered_that_would_fail(world, level, configure, box):
+    world.git("init", "--bare", remote := world.home / "remote.git")
+    one = box()
+
+    def why(path):
+        return json.loads(one.does(f"gr sandbox why {path} --op write"))
+
+    world.gr(*shlex.split(why(remote)["remedy"])[1:])
+    world.gr("restart", "box")
+    one.does(f"git push -q {remote} HEAD")
+    assert why(remote)["status"] == "allowed"
+    assert one.refusals(["doctor"]) == {"doctor": "forbidden"}
+    assert why("./.git" if level == "full" else "/dev/ptmx")["obstacle"]
+    if level == "partial":
+        configure('features = ["pty"]')
+        assert "the feature pty takes namespaces" in world.run("restart", "box").stderr
+    world.configure(f"[sandbox]\nenabled = false\n{script_runner_config()}")
+    world.gr("daemon", "reload")
+    box("plain")
+    assert "No sandbox for plain, since the config turns it off" in world.gr("list")
+
+
 def test_only_a_session_with_nothing_to_lose_is_restarted(world, configure, docs):
     configure(PROMPTER)
     for name in "idle", "busy", "drafting":

@@ -42,6 +42,7 @@ def command(client: Client, session: str | None, explain: bool) -> CommandOutput
         "branch": found.branch,
         "base": found.base_branch,
         "git": cell_text.git_text(found) or None,
+        "diverged": found.diverged_reason,
         "git error": found.git_error,
         "conflicts": cell_text.conflicts_text(found) or None,
         "merge": found.queue or ("merged" if found.merged else None),

@@ -40,9 +40,8 @@ def git_text(session: Session) -> str:
     if session.dirty is None:
         return "" if session.deleted_at else "unknown"
     dirty = "dirty" if session.dirty else ""
-    return ", ".join(
-        filter(None, [dirty, unpushed, *session.unsaved, "diverged" if session.diverged else ""])
-    )
+    diverged = "diverged (see gr info)" if session.diverged else ""
+    return ", ".join(filter(None, [dirty, unpushed, *session.unsaved, diverged]))
 
 
 def conflicts_text(session: Session) -> str:

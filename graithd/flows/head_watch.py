@@ -1,5 +1,6 @@
 """Passes a commit to the other side of a sandboxed worktree as soon as the agent or the person makes it.
 
+It also notices a change to the repository's config, which the worktree's guard must follow.
 Only Linux has such worktrees, so this uses inotify, and costs nothing while nobody commits.
 """
 
@@ -25,7 +26,7 @@ class HeadWatch:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._inotify: int | None = None
-        self._sessions: dict[int, str] = {}  # The id of the session that each watch is for.
+        self._sessions: dict[int, set[str]] = {}  # The ids of the sessions that each watch is for.
         self._due: set[str] = set()
         self._syncs: dict[str, asyncio.Task[None]] = {}
 
@@ -50,6 +51,9 @@ class HeadWatch:
     def _watch(self, session_id: str) -> None:
         """Watch a session's git folders. This is safe to repeat, and a watch ends with its folder."""
         session = self._fleet.sessions.get(session_id)
+        if not session:
+            for watchers in self._sessions.values():
+                watchers.discard(session_id)
         if not session or not session.record.workspace.sandbox_git or not session.git_status.can_sync:
             return
         for folder in filter(os.path.isdir, session.checkout().watched_folders):
@@ -59,8 +63,8 @@ class HeadWatch:
             except OSError as error:  # Its commits are then synced with its git status, a little later.
                 log.warning("cannot watch a git folder", extra={"session": session_id, "error": error})
                 return
-            if watch not in self._sessions:
-                self._sessions[watch] = session_id
+            if session_id not in self._sessions.setdefault(watch, set()):
+                self._sessions[watch].add(session_id)
                 self._sync_soon(session_id)
 
     def _open(self) -> int:
@@ -75,12 +79,13 @@ class HeadWatch:
             watch, mask, _, name_length = _EVENT.unpack_from(data, offset)
             offset += _EVENT.size + name_length
             if mask & _OVERFLOW:
-                for session_id in self._sessions.values():
+                for session_id in set().union(*self._sessions.values()):
                     self._sync_soon(session_id)
             elif mask & _IGNORED:
                 self._sessions.pop(watch, None)
-            elif watch in self._sessions:
-                self._sync_soon(self._sessions[watch])
+            else:
+                for session_id in self._sessions.get(watch, ()):
+                    self._sync_soon(session_id)
 
     def _sync_soon(self, session_id: str) -> None:
         self._due.add(session_id)

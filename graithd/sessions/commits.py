@@ -200,6 +200,8 @@ class SessionWork:
         if workspace.has_private_refs:
             # The check also syncs the clone's branch with the person's.
             await self.session.git_status.check()
+            if (divergence := self.session.git_status.latest.divergence) and divergence.kind == "reset":
+                raise GraithError("stray", divergence.advice)
         tips |= await self.checkout.diverged_user_tips()
         for name, tip in tips.items():
             if tip and not any([await self.merger.is_contained(each, tip) for each in {head, ground}]):

@@ -13,6 +13,7 @@ from graithd.workspaces.checkouts.transfer import ContentTransfer
 from graithd.workspaces.checkouts.worktree import branch_name
 from graithd.workspaces.git.runner import GitError
 from graithd.workspaces.trash.base import Trash
+from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.paths import tilde
@@ -31,7 +32,7 @@ async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
     if not workspace.has_own_worktree or not (workspace.repo and workspace.repo.exists):
         return
     leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
-    await _save_content(session, trash, *leaving, "--branches")
+    await _save_content(await _readable(session, workspace.path), trash, *leaving, "--branches")
     if os.path.isdir(workspace.path):
         await session.git_status.sync_branch()
 
@@ -44,11 +45,12 @@ async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) 
     record = session.record
     if not record.workspace.has_own_worktree:
         return
-    workspace = replace(record.workspace, path=str(trash.tree or record.workspace.path))
-    trashed = SessionContext(session.services, replace(record, workspace=workspace))
+    workspace = record.workspace
     try:
+        trashed = await _readable(session, str(trash.tree or workspace.path))
         await session.checkout().keep_side_branches(since=record.created_at.timestamp())
-        if trash.tree or (workspace.moved_from and os.path.isdir(workspace.path)):
+        is_moved = workspace.moved_from and os.path.isdir(workspace.path)
+        if trash.tree or is_moved or _has_git_folder(workspace):
             await _keep_private_refs(trashed, notify)
         await _save_content(trashed, trash, "--branches")
     except (GraithError, OSError) as error:
@@ -58,6 +60,25 @@ async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) 
         cause = f"{record.name} is not purged, since work that only it has could not be saved ({error})"
         hint = f"fix that and purge again, or remove {folders} to give the work up" if folders else ""
         raise GraithError("not_saved", cause, hint) from None
+
+
+def _has_git_folder(workspace: Workspace) -> bool:
+    """Whether a sandboxed worktree still has its private git folder, which outlasts its files."""
+    return bool(workspace.sandbox_git and os.path.isdir(workspace.sandbox_git))
+
+
+async def _readable(session: LiveSession, tree: str) -> SessionContext:
+    """Return a context in which git can read the repository of a session whose files are at `tree`.
+
+    If a sandboxed worktree has lost its files, an empty folder stands in, since its sandbox must mount one.
+    """
+    workspace = session.record.workspace
+    if _has_git_folder(workspace):
+        await session.checkout().mend_objects()
+        if not os.path.isdir(tree):
+            os.makedirs(tree := str(workspace.sandbox_git_file.with_name("empty-tree")), exist_ok=True)
+            Path(tree, ".git").touch()
+    return SessionContext(session.services, replace(session.record, workspace=replace(workspace, path=tree)))
 
 
 async def _save_content(session: SessionContext, trash: Trash, *branches: str) -> None:

@@ -77,6 +77,7 @@ async def _relaunch(
     launch.check(session.services, record, environment)
     await end_agents([session])
     if record.sandbox:
+        await session.checkout().mend_objects()
         await SessionContext(session.services, record).sandbox.prepare(
             session_git(record.id, environment.decoded()), notify
         )

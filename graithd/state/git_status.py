@@ -11,6 +11,7 @@ from graithd.state.records import Record
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from graithd.workspaces.changes.status import TreeStatus, read_status
+from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.relink import moved_to
 from graithd.workspaces.git.runner import GitError
 from protocol.errors import GraithError
@@ -39,6 +40,8 @@ class GitStatus:
         self._delivered: list[str] | None = None  # The refspecs that the clone was last given.
         self._head_stamp: object = None  # What `Checkout.head_stamp` was before the last sync.
         self._is_in_step = False  # Whether that sync left the person's branch with all of the agent's work.
+        self._divergence: Divergence | None = None  # What the last sync found.
+        self._config_stamp: object = None  # The state of the repository's config at the last `update_guard`.
         self._syncing = asyncio.Lock()
         self._began_at: float | None = None  # When the last check began.
         self._as_of: float | None = None  # When the check that produced `latest` began.
@@ -81,10 +84,10 @@ class GitStatus:
             self._session.record.status != "creating" or self._session.record.began_setup
         )
 
-    async def sync_branch(self) -> bool:
+    async def sync_branch(self) -> None:
         """Run `Checkout.sync_branch`, after any run of it that has begun."""
         async with self._syncing:
-            return await self._session.checkout().sync_branch()
+            await self._session.checkout().sync_branch()
 
     async def sync_if_moved(self) -> bool:
         """Sync a sandboxed worktree if the agent or the person has committed or staged. Return whether so."""
@@ -95,11 +98,11 @@ class GitStatus:
                 return False
             record = await self.follow_move()
             checkout = self._session.checkout()
+            await self._update_guard(record)
             if (stamp := checkout.head_stamp()) == self._head_stamp:
                 return False
             self._head_stamp, self._synced_commit, self._is_in_step = stamp, None, False
-            with _log_sync_error(record):
-                self._is_in_step = await checkout.sync_branch()
+            self._is_in_step = await self._try_sync(record)
             return True
 
     async def check_briefly(self) -> None:
@@ -151,31 +154,49 @@ class GitStatus:
         workspace, created = record.workspace, record.created_at.timestamp()
         if not workspace.repo:
             return TreeStatus()
+        self._config_stamp = None  # The person's global config has no stamp, and may have changed.
         await self.sync_if_moved()
         status = await read_status(self._session.git(), self._session.tree_git(), workspace, created)
         if workspace.has_private_refs:
-            return status._replace(diverged=not await self._sync(record, status.commit))
+            return status._replace(divergence=await self._sync(record, status.commit))
         return status
 
-    async def _sync(self, record: Record, commit: str | None) -> bool:
+    async def _update_guard(self, record: Record) -> None:
+        assert record.workspace.repo
+        with _log_sync_error(record):
+            found = os.stat(os.path.join(record.workspace.repo.git_dir, "config"))
+            if (stamp := (found.st_ino, found.st_mtime_ns, found.st_size)) != self._config_stamp:
+                await self._session.checkout().update_guard()
+                self._config_stamp = stamp
+
+    async def _try_sync(self, record: Record) -> bool:
+        """Sync the session's branch, and return whether both sides are then in step."""
+        with _log_sync_error(record):
+            try:
+                self._divergence = await self._session.checkout().sync_branch()
+            except (GraithError, OSError) as error:
+                self._divergence = Divergence("failed", f"graith will try again, since {error}")
+                raise
+        return not self._divergence
+
+    async def _sync(self, record: Record, commit: str | None) -> Divergence | None:
         """Copy a private clone's new commits to the person's repository, and the person's to the clone.
 
-        Return whether the session's branch in the person's repository has all of the clone's commits.
+        Return None if the two are then in step.
         """
         async with self._syncing:
             if not self._is_in_place:
-                return True
+                return None
             if self._is_in_step:
                 self._synced_commit = commit
-            with _log_sync_error(record):
-                if self._synced_commit != commit and await self._session.checkout().sync_branch():
-                    self._synced_commit = commit
+            if self._synced_commit != commit and await self._try_sync(record):
+                self._synced_commit = commit
             with _log_sync_error(record):
                 checkout = self._session.checkout()
                 if (updates := await checkout.pending_updates()) and updates != self._delivered:
                     self._delivered = updates
                     await checkout.deliver_updates(updates)
-            return self._synced_commit == commit
+            return None if self._synced_commit == commit else self._divergence
 
 
 async def refresh_statuses(statuses: list[GitStatus]) -> None:

@@ -6,6 +6,7 @@ files in the checkout itself are found before each launch, by `in_place_survey`.
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,16 +19,16 @@ from graithd.sandbox.obeyed_paths import settings_in
 from graithd.sandbox.policy import Bind, BrokeredGit, PathGrants, aliases_of, existing_paths
 from graithd.sandbox.protected_paths import ProtectedPaths, reaches_code
 from graithd.sandbox.settings import SandboxSettings
-from graithd.state.in_place_survey import CLI_FOLDERS, CheckoutSurvey, survey_checkout
+from graithd.state.in_place_survey import CLI_FOLDERS, PLACEHOLDER, CheckoutSurvey, survey_checkout
 from graithd.state.records import Record
 from graithd.workspaces.git.marked_checkouts import is_in_marked_checkout
 from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.git.submodules import borrowed_folders
-from graithd.workspaces.workspace import Workspace
+from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.files import write_atomically
 from protocol.paths import Paths, tilde
 
-_SURVEY_FILE, _SEQUENCES_FOLDER = "in-place.json", "git-sequences"
+_SURVEY_FILE, _SEQUENCES_FOLDER, _HUSKY_FOLDER = "in-place.json", "git-sequences", "husky"
 
 
 def obstacle(protected: ProtectedPaths, settings: SandboxSettings, workspace: Workspace) -> str | None:
@@ -56,6 +57,9 @@ async def prepare(git: GitRunner, workspace: Workspace, sandbox_folder: Path) ->
     if workspace.kind == "in_place":
         survey = await survey_checkout(git, workspace)
         (sandbox_folder / _SEQUENCES_FOLDER).mkdir(parents=True, exist_ok=True)
+        remove_tree(sandbox_folder / _HUSKY_FOLDER)
+        for copy in _husky_copies(survey, sandbox_folder):
+            shutil.copytree(copy.target, copy.source, symlinks=True)
         write_atomically(sandbox_folder / _SURVEY_FILE, msgspec.json.encode(survey), sync=False)
 
 
@@ -70,7 +74,7 @@ def grants(protected: ProtectedPaths, workspace: Workspace, sandbox_folder: Path
         write=[os.path.realpath(workspace.path)],
         read_only=existing_paths(survey.obeyed),
         links=[*filter(os.path.islink, survey.links)],
-        binds=[Bind(sequences, SEQUENCES, writable=True)],
+        binds=[Bind(sequences, SEQUENCES, writable=True), *_husky_copies(survey, sandbox_folder)],
         # From a linked worktree, a write to the main checkout must fail, and not land in the private home.
         private={os.path.realpath(workspace.repo.path): ""},
         aliases=aliases_of([git_dir, sandbox_folder / "read/hooks", *Path(git_dir, "hooks").glob("*")]),
@@ -98,8 +102,8 @@ def git_folders(protected: ProtectedPaths, workspace: Workspace) -> list[str]:
 def clean_up(paths: Paths, record: Record, others: Iterable[Record]) -> None:
     """Remove from the person's checkout what only a deleted in-place session's sandbox had a use for.
 
-    That is the link for an unfinished rebase, which would block the person's, and the empty folders that kept
-    the agent from making them. `others` are the sessions that are not deleted.
+    That is the link for an unfinished rebase, which would block the person's, and the empty folders and
+    placeholder files that kept the agent from making them. `others` are the sessions that are not deleted.
     """
     folder, workspace = paths.sandboxes / record.id, record.workspace
     if not (survey := _stored_survey(folder)):
@@ -109,9 +113,17 @@ def clean_up(paths: Paths, record: Record, others: Iterable[Record]) -> None:
             os.unlink(link)
     if not any(other.sandbox and other.workspace.path == workspace.path for other in others):
         for path in survey.obeyed:
-            if os.path.basename(path) in CLI_FOLDERS.values():
-                with contextlib.suppress(OSError):  # The folder is the person's own, and has files.
+            with contextlib.suppress(OSError):  # A folder that has files is the person's own.
+                if os.path.basename(path) in CLI_FOLDERS.values():
                     os.rmdir(path)
+                elif os.path.getsize(path) == len(PLACEHOLDER) and Path(path).read_bytes() == PLACEHOLDER:
+                    os.unlink(path)
+
+
+def _husky_copies(survey: CheckoutSurvey, sandbox_folder: Path) -> list[Bind]:
+    """Return the mounts that let `npm install` rewrite husky's hooks, in copies that last one launch."""
+    copies = os.path.realpath(sandbox_folder / _HUSKY_FOLDER)
+    return [Bind(f"{copies}/{n}", path, writable=True) for n, path in enumerate(sorted(survey.husky_folders))]
 
 
 def _stored_survey(sandbox_folder: Path) -> CheckoutSurvey | None:

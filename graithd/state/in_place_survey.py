@@ -20,6 +20,8 @@ from protocol.paths import tilde
 # These are the agent CLIs that run hooks or plugins from a folder of the project's, by their programs.
 CLI_FOLDERS = {"claude": ".claude", "codex": ".codex", "gemini": ".gemini", "opencode": ".opencode"}
 
+PLACEHOLDER = b"# graith made this file, which your git config includes, so that a sandboxed agent cannot.\n"
+
 _CLI_FILES = ".mcp.json", "opencode.json", "opencode.jsonc"
 _HOOK_MANAGER_FILES = ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml"
 _INCLUDE_KEY = re.compile(r"include(if\..*)?\.path")
@@ -38,12 +40,14 @@ class CheckoutSurvey(msgspec.Struct):
     obeyed: set[str] = set()  # These files and folders of the checkout must be read-only.
     links: set[str] = set()  # These symlinks of the checkout lead to something that is obeyed.
     hooks: set[str] = set()  # These are the hooks, and the folders of hooks, that lie outside the checkout.
+    husky_folders: set[str] = set()  # Husky writes each of these again at every `npm install`.
 
 
 async def survey_checkout(git: GitRunner, workspace: Workspace) -> CheckoutSurvey:
     """Survey an in-place session's checkout and its submodules.
 
-    A mount needs something to be mounted on, so this makes each missing folder that must be read-only.
+    A mount needs something to be mounted on, so this makes the missing folders and included files that must
+    be read-only.
     """
     assert workspace.repo
     program = shutil.which("git", path=with_marked_last(git.env.get("PATH", os.defpath))) or "git"
@@ -116,6 +120,8 @@ class _Surveyor:
             self._add(link, named_by="one of your git hooks leads to")
         if folder.name == "_":  # Each hook of husky's runs the script of its name in the folder above.
             self._add(folder.parent)
+            if covering_grant([self.tree], real := os.path.realpath(folder)) and os.path.isdir(real):
+                self.found.husky_folders.add(real)
         if any(hook.suffix != ".sample" for hook in folder.glob("*")):
             for name in _HOOK_MANAGER_FILES:
                 self._add(checkout / name)
@@ -130,7 +136,11 @@ class _Surveyor:
             self._add(file := os.path.join(checkout, origin.removeprefix("file:")))
             if _INCLUDE_KEY.fullmatch(key):
                 included = os.path.join(os.path.dirname(file), os.path.expanduser(value))
-                self._add(included, named_by="your git config includes")
+                if self._is_exposed(real := os.path.realpath(included)) and not os.path.exists(real):
+                    os.makedirs(os.path.dirname(real), exist_ok=True)
+                    with open(real, "xb") as placeholder:
+                        placeholder.write(PLACEHOLDER)
+                self._add(included)
             elif _COMMAND_KEY.fullmatch(key):
                 for word in re.findall(r"[^\s'\"!;|&()<>=]+", value):
                     if os.path.isfile(script := os.path.join(checkout, os.path.expanduser(word))):

@@ -71,6 +71,7 @@ class Session(Message, kw_only=True):
     git_error: Verbatim | None = None  # Why `dirty` and `unpushed_count` are not known.
     # The branch has other commits in the repository than in the session's clone, so it cannot be synced.
     diverged: bool = False
+    diverged_reason: Verbatim | None = None  # The cause of `diverged`, and the way on.
     # The sessions that its work conflicts with, and its base if that conflicts too.
     conflicts: list[Verbatim] = []
     check: LatestCheck | None = None  # The latest check.

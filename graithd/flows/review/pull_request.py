@@ -28,6 +28,10 @@ async def head_of(session: LiveSession, notify: Notify) -> Head:
             await check_submodules_pushed(work.merger.git, record.workspace, start, head, report)
         await work.save_to_repository(head, f"^{base.commit}")
         await save_commit_content(work.git, work.tree_git, record.workspace, base.commit, head, report)
+        if record.sandbox and await work.merger.lacks_signatures(base.commit, head):
+            way_on = f"`git rebase --force-rebase {base.branch}` in its folder and `gr pr --force` sign them"
+            way_on = f": {way_on}" if record.workspace.sandbox_git else ""
+            notify(Notice(f"{record.name} has unsigned commits, since its sandbox has no key{way_on}"))
         commits = await work.merger.own_commits(base.commit, head)
         texts = [await work.merger.show(commit, "%s") for commit in commits[:100]]
         texts.append(await work.merger.show(commits[0], "%b") if len(commits) == 1 else "")

@@ -32,7 +32,8 @@ _SHARED: dict[Kind, str] = {
     "draft": r"config\.lock|packed-refs\.(lock|new)|reftable/tables\.list\.lock"
     r"|objects/(\w\w/|pack/)?tmp_\w+|objects/pack/pack-\w+\.keep",
     "permanent": r"objects/[0-9a-f]{2}/[0-9a-f]+|objects/pack/pack-\w+\.(pack|idx|rev)",
-    "plain": r"(refs(?!/graith\b)|logs|lfs)(/.+)?|shallow(\.lock|_\w+)?|reftable/0x[\w.-]+"
+    # A ref below `refs/replace` would give an object other content under the same id.
+    "plain": r"(refs(?!/(?i:graith\b|replace(/|$)))|logs|lfs)(/.+)?|shallow(\.lock|_\w+)?|reftable/0x[\w.-]+"
     r"|objects/([0-9a-f]{2}|pack|pack/pack-\w+\.promisor)",
 }
 _OF_CHECKOUT: dict[Kind, str] = {

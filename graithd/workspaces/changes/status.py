@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from graithd.workspaces.changes.uncommitted import read_changes
+from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.private_refs import PrivateRefs, describe_refs, describe_submodule_commits
 from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.workspace import Workspace
@@ -16,7 +17,7 @@ class TreeStatus(NamedTuple):
     unpushed: int = 0
     error: str | None = None
     commit: str | None = None
-    diverged: bool = False
+    divergence: Divergence | None = None
     unsaved: tuple[str, ...] = ()  # These phrases come from `describe_unsaved_refs`.
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.checkouts.checkout_writer import CheckoutWriter
+from graithd.workspaces.checkouts.divergence import REFUSED, Divergence, held, unmerged
 from graithd.workspaces.checkouts.populate import check_out_populated
 from graithd.workspaces.checkouts.transfer import (
     CONFINED_STEP,
@@ -23,7 +24,6 @@ from graithd.workspaces.git.git_dir import (
     GitDir,
     copy_git_dir,
     download_blobs,
-    link_objects,
     server_command,
     without_store,
 )
@@ -48,23 +48,20 @@ class Clone:
         self._refs = f"refs/graith/{workspace.admin_dir.name}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._fetched = f"{self._refs}/heads/{workspace.branch}"
-        # This ref records where graith last put the user's branch. It is deleted for good once the user has
-        # moved that branch.
+        # This ref records where graith last put the user's branch, or last took it from.
         self._synced = f"{self._refs}/synced"
 
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
         """Make the clone with the user's refs, settings and objects, but no files. This needs no lock."""
-        own, tree = GitDir.of(without_store(self._git), self._repo), Path(self._workspace.path)
-        tree.mkdir(parents=True, exist_ok=bool(self._workspace.sandbox_git))
+        own = GitDir.of(without_store(self._git), self._repo)
         if commit:  # A partial clone may lack the commit's files, and the confined checkout has no network.
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
-        if self._workspace.sandbox_git:
-            clone = await copy_git_dir(own, Path(self._admin), borrow=True, sandboxed=True)
-            await link_objects(own.path, objects := self._workspace.borrowed_objects)
-            (clone.path / "objects/info/alternates").write_bytes(bytes(objects) + b"\n")
-        else:
-            report("Cloning")
-            await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
+        await self._make_git_dir(own, report)
+
+    async def _make_git_dir(self, own: GitDir, report: Callable[[str], None]) -> None:
+        Path(self._workspace.path).mkdir(parents=True)
+        report("Cloning")
+        await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write the files of `commit` into the clone, and return warnings.
@@ -75,33 +72,35 @@ class Clone:
         writer = CheckoutWriter(git, self._confined, self._repo, tree, report, git_dir=Path(self._admin))
         return await check_out_populated(writer, str(self._workspace.branch), commit)
 
-    async def sync(self) -> bool:
+    async def sync(self) -> Divergence | None:
         """Fetch the clone's branches, and move the user's copy of the session's branch if that is safe.
 
-        Return whether the user's branch then has every commit of the clone's branch.
+        Return None if the user's branch then has every commit of the clone's branch.
         """
         git, repo = self._git, self._repo.path
         wanted = await self._tip_in_clone()
         await self._fetch_branches("--prune", f"+refs/heads/*:{self._refs}/heads/*")
         agents, users, synced = await self._tips()
         if wanted != agents and wanted == await self._tip_in_clone():
-            return False  # Git skips a branch that has a new shallow root, and reports success.
+            return REFUSED  # Git skips a branch that has a new shallow root, and reports success.
         if not agents or users == agents:
-            return True
+            return None
         untouched = users in (None, synced)
-        if not untouched:
+        if not untouched:  # From now on the branch is only fast-forwarded.
             await git.run(repo, "update-ref", "-d", self._synced)
             if await self._contains(str(users), agents):
-                return True
-        if not (untouched or await self._contains(agents, str(users))) or await self._is_in_use():
-            return False
+                return None
+            if not await self._contains(agents, str(users)):
+                return unmerged(self._workspace.branch)
+        if await self._is_in_use():
+            return held(self._workspace.branch)
         # One command moves both refs. If the daemon were killed between two commands, it would later seem
         # that the user had moved the branch.
         updates = f"update {self._branch} {agents} {users or '0' * len(agents)}\n"
         if untouched:
             updates += f"update {self._synced} {agents}\n"
         await git.pipe(repo, "update-ref", "--stdin", input=os.fsencode(updates))
-        return True
+        return None
 
     async def pending_updates(self) -> list[str]:
         """Return refspecs for the base's new commits, and for the user's commits on the session's branch.
@@ -175,10 +174,10 @@ class Clone:
                 name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
                 await git.run(repo, "update-ref", f"refs/heads/{name}", ref)
 
-    async def users_own_tip(self) -> str | None:
-        """Return the tip of the session's branch in the user's repository, unless graith put it there."""
+    async def users_own_tips(self) -> dict[str, str]:
+        """Return the commits at which the user, and not graith, has left the work, by the clone's names."""
         _, users, synced = await self._tips()
-        return users if users != synced else None
+        return {f"local/{self._workspace.branch}": users} if users and users != synced else {}
 
     async def last_fetched(self) -> str | None:
         """Return the commit that the session's branch was at when `sync` last fetched it from the clone."""

@@ -7,26 +7,26 @@ worktree. The sandbox has the agent's mounted at the same path. Each side has it
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from graithd.workspaces.checkouts.clone import Clone
+from graithd.workspaces.checkouts.divergence import REFUSED, Divergence, held, unmerged
+from graithd.workspaces.checkouts.paired_indexes import IndexMover, copy_sparseness, forget_agreed
 from graithd.workspaces.checkouts.populate import copy_included
-from graithd.workspaces.checkouts.shared_files import (
-    apply_commits,
-    copy_sparseness,
-)
 from graithd.workspaces.checkouts.staged_changes import share_staged
 from graithd.workspaces.checkouts.users_submodules import UsersSubmodules
 from graithd.workspaces.checkouts.users_worktree import UsersHead, UsersWorktree, git_file_content
 from graithd.workspaces.checkouts.worktree_guard import add_guard, remove_guard
-from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
+from graithd.workspaces.git.git_dir import GitDir, copy_git_dir, is_mid_operation, link_objects
 from graithd.workspaces.git.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.git.runner import GitError, GitRunner, GitStep
 from graithd.workspaces.workspace import Workspace, remove_tree, update_file
 
 _INCOMING = "refs/graith/incoming"  # The user's commits arrive at this ref in the private git folder.
+_OUTSIDE = "local/outside"  # The agent has a commit of the user's that is on no branch under this name.
 _MAX_FETCHES = 3
 _REFLOG_MESSAGE = "graith: from the sandbox"
 
@@ -34,6 +34,16 @@ _REFLOG_MESSAGE = "graith: from the sandbox"
 class _AgentsHead(NamedTuple):
     commit: str
     is_on_branch: bool  # Whether it is on the session's branch, rather than on another or detached.
+    is_busy: bool  # Whether it was read in the middle of a rebase, a merge or the like.
+
+
+_UsersState = Literal[
+    "following",  # Their HEAD and index follow the agent's.
+    "moved",  # They have moved their HEAD, and the agent's is to follow.
+    "away",  # They are on another branch or commit, or in a rebase or merge of their own.
+    "committed",  # They have a commit that the agent lacks, and that it cannot be given now.
+    "reset",  # They have dropped commits that the agent has built on, or cannot drop now.
+]
 
 
 class LinkedClone(Clone):
@@ -46,6 +56,9 @@ class LinkedClone(Clone):
         self._agents = GitDir(confined, Path(workspace.path), Path(self._admin))
         self._fetched_head = f"{self._refs}/checked-out"
         self._shown = f"{self._refs}/shown"  # The last commit that both sides' HEADs were at.
+        self._stranded = f"{self._refs}/stranded"  # The user's detached HEAD, while the agent lacks it.
+        self._users_index = IndexMover(self.users.folder, self.users.folder.path)
+        self._agents_index = IndexMover(self._agents, self.users.folder.path)
 
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
         """Make the private git folder for a worktree that is registered at `commit`, and has no files."""
@@ -53,6 +66,23 @@ class LinkedClone(Clone):
         await super().make(report, commit)
         self.write_git_file()
         await self._update_refs({self._synced: commit, self._shown: commit})
+
+    async def _make_git_dir(self, own: GitDir, report: Callable[[str], None]) -> None:
+        Path(self._workspace.path).mkdir(parents=True, exist_ok=True)
+        clone = await copy_git_dir(own, self._agents.path, borrow=True, sandboxed=True)
+        await self.borrow_objects()
+        (clone.path / "objects/info/alternates").write_bytes(bytes(self._workspace.borrowed_objects) + b"\n")
+
+    async def borrow_objects(self) -> None:
+        """Make the links to the user's objects if they are missing, as after the restore of a backup."""
+        objects = self._workspace.borrowed_objects
+        if objects.is_dir() or not (self._repo.exists and self._agents.path.is_dir()):
+            return
+        objects.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=objects.parent) as scratch:
+            await link_objects(Path(self._repo.git_dir), draft := Path(scratch, "objects"))
+            if not objects.is_dir():
+                draft.rename(objects)
 
     async def inherit_sparseness(self) -> None:
         """Give the private git folder the sparse patterns that git has given the user's side, if any."""
@@ -79,31 +109,53 @@ class LinkedClone(Clone):
                 warnings.append(f"its submodules could not be checked out ({error.cause})")
         return warnings
 
-    async def sync(self) -> bool:
-        """Pass commits between the two sides. Return whether the user's branch then has all the agent's."""
+    async def sync(self) -> Divergence | None:
+        """Pass commits and staged changes between the two sides. Return None if they are then in step."""
+        await self.borrow_objects()
         if not self._workspace.is_intact:
-            return False
+            return Divergence("failed", "its folder or its git folder is missing")
         await self.users.mend(shown := await self.last_shown())
+        for index in self._users_index, self._agents_index:
+            await index.undo_unfinished()
         agents, is_fetched = await self._fetch_head()
         if not is_fetched:
-            return False
+            return REFUSED
         users = await self.users.head()
-        if users and users.is_browsing and users.commit != shown:
-            users = None
-        if agents and users and users.has_files and users.commit != shown:
+        state = await self._users_state(users, agents, shown) if users and agents else "away"
+        if users and agents and state == "moved":
             if taken := await self._take_users_commit(users, agents, shown):
-                agents, shown = taken, users.commit
-            elif not await self._contains(agents.commit, users.commit):
-                users = None  # The user's side stays as it is, since it has a commit that the agent lacks.
+                state, agents, shown = "following", taken, users.commit
             else:
-                shown = users.commit
-        has_all = await self._show(agents, users, shown)
-        if agents and users:
+                state = "committed"
+        is_stranded = state == "committed" and users and not users.is_on_branch
+        await self._note_stranded(users.commit if users and is_stranded else None)
+        divergence = await self._show(agents, users if state == "following" else None, shown)
+        if agents and state == "following":
             # This fails if either side takes its index's lock meanwhile, and the next sync makes up for it.
             with contextlib.suppress(GitError):
                 await share_staged(self.users.folder, self._agents, agents.commit, self._transfer)
+        elif agents and users and state in ("committed", "reset"):
+            forget_agreed(self.users.folder.path)
+            divergence = self._describe(state, users, agents)
+        elif name := await self.users.new_branch_name():
+            way_on = f"`git branch -M {self._workspace.branch}` in its folder names it back"
+            divergence = Divergence("renamed", f"{name} does not follow the agent since its rename: {way_on}")
         await self.submodules.update()
-        return has_all
+        return divergence
+
+    async def pending_updates(self) -> list[str]:
+        [stranded] = await self._tips(self._stranded)
+        refspecs = [f"+{stranded}:refs/remotes/{_OUTSIDE}"] if stranded else []
+        return refspecs + await super().pending_updates()
+
+    async def users_own_tips(self) -> dict[str, str]:
+        [stranded] = await self._tips(self._stranded)
+        return await super().users_own_tips() | ({_OUTSIDE: stranded} if stranded else {})
+
+    async def keep_other_branches(self, since: float) -> None:
+        await super().keep_other_branches(since)
+        if stranded := (await self._tips(self._stranded))[0]:
+            await self._git.run(self._repo.path, "update-ref", f"{self._branch}-{stranded[:8]}", stranded)
 
     async def last_shown(self) -> str:
         return (await self._tips(self._shown))[0] or str(self._workspace.base_commit)
@@ -142,6 +194,7 @@ class LinkedClone(Clone):
         Of the branches that it was given, only those with a reflog have moved. The rest are left out, or each
         session would have a ref for every other, and keep alive what the user deletes.
         """
+        is_busy = is_mid_operation(self._agents.path)
         listing = await self._agents.run(
             "for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", "refs/heads"
         )
@@ -151,9 +204,9 @@ class LinkedClone(Clone):
             if name == self._branch or os.path.lexists(self._agents.path / "logs" / name):
                 refs[f"{self._refs}/{name.removeprefix('refs/')}"] = commit
             if line.startswith("*"):
-                head = _AgentsHead(commit, name == self._branch)
+                head = _AgentsHead(commit, name == self._branch, is_busy)
         if not head and (detached := await self._confined.commit_of(self._workspace.path, "HEAD")):
-            head = _AgentsHead(detached, is_on_branch=False)
+            head = _AgentsHead(detached, is_on_branch=False, is_busy=is_busy)
         return head, refs | ({self._fetched_head: head.commit} if head else {})
 
     async def _fetched_refs(self) -> dict[str, str]:
@@ -161,16 +214,46 @@ class LinkedClone(Clone):
         listing = await self._git.run(self._repo.path, "for-each-ref", *options)
         return dict(line.split(" ") for line in listing.split("\n") if line)
 
+    async def _users_state(self, users: UsersHead, agents: _AgentsHead, shown: str) -> _UsersState:
+        """Tell what the user has done since both sides were at `shown`."""
+        if users.commit == shown:
+            return "following"
+        if users.is_browsing:
+            return "away"
+        if not users.has_files:
+            return "following"
+        is_busy = agents.is_busy or is_mid_operation(self._agents.path)
+        can_move = users.is_on_branch == agents.is_on_branch and not is_busy
+        if can_move and agents.commit == shown:
+            return "moved"
+        if await self._contains(shown, users.commit):
+            kept = await self._git.query(self._repo.path, "merge-base", agents.commit, shown)
+            if kept and not await self._contains(users.commit, kept):
+                return "reset"
+        return "moved" if can_move or await self._contains(agents.commit, users.commit) else "committed"
+
+    def _describe(self, state: _UsersState, users: UsersHead, agents: _AgentsHead) -> Divergence:
+        undo = f"or undo yours with `git reset {agents.commit[:12]}` in its folder"
+        if state == "reset":
+            cause = "your reset dropped commits that the agent still has"
+            return Divergence("reset", f"{cause}: drop them in `gr shell` too, {undo}")
+        way_on = f"have it merge {f'local/{self._workspace.branch}' if users.is_on_branch else _OUTSIDE}"
+        if agents.is_busy:
+            way_on = "finish its merge, rebase or bisect in `gr shell`"
+        return Divergence("committed", f"the agent lacks a commit of yours: {way_on}, {undo}")
+
+    async def _note_stranded(self, commit: str | None) -> None:
+        if [commit] != await self._tips(self._stranded):
+            arguments = (self._stranded, commit) if commit else ("-d", self._stranded)
+            await self._git.run(self._repo.path, "update-ref", *arguments)
+
     async def _take_users_commit(
         self, users: UsersHead, agents: _AgentsHead, shown: str
     ) -> _AgentsHead | None:
         """Move the agent's HEAD and index to where the user has moved theirs. The files are there already.
 
-        If both have moved since `shown`, the agent gets a merge. Return its new HEAD, or None if the two
-        conflict, are on different branches, or the agent is in the middle of a rebase or merge.
+        If both have moved since `shown`, the agent gets a merge. Return its new HEAD, or None on a conflict.
         """
-        if users.is_on_branch != agents.is_on_branch or is_mid_operation(self._agents.path):
-            return None
         if agents.commit == shown or await self._contains(users.commit, agents.commit):
             new: str | None = users.commit
         elif await self._contains(agents.commit, users.commit):
@@ -181,10 +264,11 @@ class LinkedClone(Clone):
             return None
         if new != agents.commit:
             await self.deliver([f"+{new}:{_INCOMING}"])
-            await apply_commits(self._agents, agents.commit, new)
-            await copy_sparseness(self.users.folder, self._agents)
-            await self._agents.run("update-ref", "-m", "graith: from outside", "HEAD", new, agents.commit)
-        on_branch = {self._fetched: new, self._synced: users.commit} if users.is_on_branch else {}
+            async with self._agents_index.moving(agents.commit, new):
+                await copy_sparseness(self.users.folder, self._agents)
+                await self._agents.run("update-ref", "-m", "graith: from outside", "HEAD", new, agents.commit)
+        is_shared = users.is_on_branch and agents.is_on_branch
+        on_branch = {self._fetched: new, self._synced: users.commit} if is_shared else {}
         await self._update_refs({self._fetched_head: new, self._shown: users.commit, **on_branch})
         return agents._replace(commit=new)
 
@@ -198,11 +282,13 @@ class LinkedClone(Clone):
         parents = "-p", agents, "-p", users
         return await self._git.run(repo, "commit-tree", "--no-gpg-sign", "-m", message, *parents, tree)
 
-    async def _show(self, agents: _AgentsHead | None, users: UsersHead | None, shown: str) -> bool:
+    async def _show(
+        self, agents: _AgentsHead | None, users: UsersHead | None, shown: str
+    ) -> Divergence | None:
         """Move the user's branch to the agent's, and their HEAD and index to the agent's HEAD.
 
         Their HEAD is on the branch if that is where the agent's is, and is otherwise detached. With no
-        `users` it is left alone. Their index is at `shown`. Return whether the branch has the agent's work.
+        `users` it is left alone. Their index is at `shown`. Return None if the branch has the agent's work.
         """
         folder, (tip, theirs, synced) = self.users.folder, await self._tips()
         may_move = tip and (theirs in (None, synced, tip) or await self._contains(tip, str(theirs)))
@@ -211,25 +297,23 @@ class LinkedClone(Clone):
         )
         updates = {self._synced: tip} if follows and tip != synced else {}
         attaches = False
-        if agents and users:
-            attaches = agents.is_on_branch and follows and not await self._is_held(by_others=True)
-            if shown != agents.commit:
-                await apply_commits(folder, shown, agents.commit, hide_submodules=True)
-                await add_guard(self._git, self._workspace)
-            await copy_sparseness(self._agents, folder)
-            if not (attaches and users.is_on_branch) and (
-                users.is_on_branch or users.commit != agents.commit
-            ):
-                await self._update_refs({"HEAD": agents.commit, self._shown: agents.commit}, users.commit)
-            if agents.commit != await self.last_shown():
-                updates[self._shown] = agents.commit
-        if follows and tip != theirs:
-            await self._update_refs({self._branch: tip, **updates}, theirs or "0" * len(str(tip)))
-        else:
-            await self._update_refs(updates)
+        async with self._users_index.moving(shown, agents.commit if agents and users else shown):
+            if agents and users:
+                attaches = agents.is_on_branch and follows and not await self._is_held(by_others=True)
+                await copy_sparseness(self._agents, folder)
+                if not attaches if users.is_on_branch else users.commit != agents.commit:
+                    await self._update_refs({"HEAD": agents.commit, self._shown: agents.commit}, users.commit)
+                if agents.commit != await self.last_shown():
+                    updates[self._shown] = agents.commit
+            if follows and tip != theirs:
+                await self._update_refs({self._branch: tip, **updates}, theirs or "0" * len(str(tip)))
+            else:
+                await self._update_refs(updates)
         if users and attaches and not users.is_on_branch:
             await folder.run("symbolic-ref", "-m", _REFLOG_MESSAGE, "HEAD", self._branch)
-        return follows or not tip or bool(theirs and await self._contains(theirs, tip))
+        if follows or not tip or (theirs and await self._contains(theirs, tip)):
+            return None
+        return held(self._workspace.branch) if may_move else unmerged(self._workspace.branch)
 
     async def _is_held(self, by_others: bool) -> bool:
         """Whether the branch is being rebased or is checked out. `by_others` excepts this worktree."""

@@ -3,30 +3,38 @@
 import contextlib
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from graithd.workspaces.checkouts.shared_files import AGREED_FILE, IndexChange, change_index
+from graithd.workspaces.checkouts.paired_indexes import AGREED_FILE, IndexChange, change_index
 from graithd.workspaces.checkouts.transfer import ContentTransfer
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.object_store import copy_objects
 from protocol.files import write_atomically
 
 _MAX_ARGUMENTS = 10_000
-_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) (\w)\0([^\0]*)\0")
+_STAGE = re.compile(rb"(\d+) (\w+) ([123])\t([^\0]*)\0")
+# This is a record of `git diff-index`. For a conflict, those of `git ls-files --unmerged` follow it.
+_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]*)\0((?:%b)*)" % _STAGE.pattern)
 
 
 @dataclass(frozen=True)
 class _Staged:
-    old: IndexChange
-    new: IndexChange | None  # This is None for a path with a conflict.
+    undo: list[IndexChange]
+    changes: list[IndexChange]
     record: bytes
+
+    @property
+    def is_submodule_conflict(self) -> bool:
+        return any(each.mode == b"160000" and each.stage != b"0" for each in self.changes)
 
 
 async def share_staged(users: GitDir, agents: GitDir, head: str, transfer: ContentTransfer) -> None:
     """Copy the changes to each index since the last call to the other. Both sides' HEADs are at `head`.
 
-    If both have staged the same path, the agent's version wins. Paths with a conflict are left alone.
+    If both have staged the same path, the agent's version wins. A conflict is copied like any change, so
+    either side can resolve it.
     """
     if any(os.path.lexists(each.path / "index.lock") for each in (users, agents)):
         return  # A git command is at work, and may have moved HEAD already.
@@ -36,20 +44,23 @@ async def share_staged(users: GitDir, agents: GitDir, head: str, transfer: Conte
     theirs, mine = await _read(users, head), await _read(agents, head)
     to_agent: list[IndexChange] = []
     to_user: list[IndexChange] = []
-    merged = {}
+    merged: dict[bytes, _Staged] = {}
     for path in theirs.keys() | mine.keys():
         users_entry, agents_entry = theirs.get(path), mine.get(path)
-        if any(each and not each.new for each in (users_entry, agents_entry)):
+        if any(each and each.is_submodule_conflict for each in (users_entry, agents_entry)):
+            # The user's git would enter the submodule to describe the conflict.
+            merged |= {path: agreed[path]} if path in agreed else {}
             continue
         is_users = agents_entry == agreed.get(path) or (not agents_entry and users_entry != agreed.get(path))
         winner, loser = (users_entry, agents_entry) if is_users else (agents_entry, users_entry)
         if winner:
             merged[path] = winner
-        if winner != loser and (change := winner.new if winner else loser and loser.old):
-            (to_agent if is_users else to_user).append(change)
+        if winner != loser:
+            changes = winner.changes if winner else loser.undo if loser else []
+            (to_agent if is_users else to_user).extend(changes)
     for blobs in await _copy_blobs(agents, users, to_user, users.path):
         await transfer.save(*blobs)
-    await change_index(users, to_user, hide_submodules=True)
+    await change_index(users, to_user, is_users=True)
     for blobs in await _copy_blobs(users, agents, to_agent, users.path):
         await transfer.deliver(*blobs)
     await change_index(agents, to_agent)
@@ -59,15 +70,22 @@ async def share_staged(users: GitDir, agents: GitDir, head: str, transfer: Conte
 
 async def _read(folder: GitDir, head: str) -> dict[bytes, _Staged]:
     options = "--cached", "-z", "--ita-invisible-in-index", "--ignore-submodules=none"
-    return _parse(await folder.pipe("diff-index", *options, head, "--"))
+    listing = await folder.pipe("diff-index", *options, head, "--")
+    if b" U\0" not in listing:
+        return _parse(listing)
+    stages: defaultdict[bytes, bytes] = defaultdict(bytes)
+    for found in _STAGE.finditer(await folder.pipe("ls-files", "--unmerged", "-z")):
+        stages[found[4]] += found[0]
+    return _parse(_RECORD.sub(lambda record: record[0] + stages[record[5]], listing))
 
 
 def _parse(listing: bytes) -> dict[bytes, _Staged]:
     staged = {}
     for found in _RECORD.finditer(listing):
-        old_mode, mode, old_name, name, status, path = found.groups()
-        new = None if status == b"U" else IndexChange(mode, name, path)
-        staged[path] = _Staged(IndexChange(old_mode, old_name, path), new, found[0])
+        old_mode, mode, old_name, name, path, stages = found.groups()[:6]
+        changes = [IndexChange(mode, name, path)]  # For a conflict, this removes the path.
+        changes += [IndexChange(each[1], each[2], path, each[3]) for each in _STAGE.finditer(stages)]
+        staged[path] = _Staged([IndexChange(old_mode, old_name, path)], changes, found[0])
     return staged
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.workspaces.checkouts.shared_files import apply_commits, fill_index
+from graithd.workspaces.checkouts.paired_indexes import apply_commits, fill_index
 from graithd.workspaces.checkouts.transfer import (
     CONFINED_STEP,
     QUIET_PUSH,
@@ -63,7 +63,7 @@ class UsersSubmodules:
             if head and head != shown and await folder.run("rev-list", "-1", head, f"^{pair.commit}"):
                 continue
             if head:
-                await apply_commits(folder, head, pair.commit, hide_submodules=True)
+                await apply_commits(folder, head, pair.commit, is_users=True)
             updates = f"update HEAD {pair.commit}\nupdate {_SHOWN} {pair.commit}\n"
             await folder.pipe("update-ref", "--no-deref", "--stdin", input=updates.encode())
             if not shown:

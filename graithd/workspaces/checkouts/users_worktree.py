@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.workspaces.checkouts.shared_files import fill_index, hide_submodules
+from graithd.workspaces.checkouts.paired_indexes import fill_index, hide_submodules
 from graithd.workspaces.checkouts.worktree import link_git_crypt_keys, worktree_path_of
 from graithd.workspaces.checkouts.worktree_guard import add_guard
 from graithd.workspaces.git.git_dir import GitDir, is_mid_operation
@@ -46,6 +46,15 @@ class UsersWorktree:
         logged, _, cause = (await self.folder.run("log", *options, "HEAD", "--")).partition(" ")
         is_browsing = not branch and cause.startswith("checkout: ")
         return UsersHead(commit, bool(branch), logged == commit, is_browsing)
+
+    async def new_branch_name(self) -> str | None:
+        """Return the branch that the worktree is on, if that is the session's after a `git branch -m`."""
+        branch = await self.folder.query("symbolic-ref", "--quiet", "--short", "HEAD")
+        if branch in (None, self._workspace.branch):
+            return None
+        options = "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--format=%gs"
+        causes = await self.folder.run("log", *options, f"refs/heads/{branch}", "--")
+        return branch if f"renamed refs/heads/{self._workspace.branch} to " in causes else None
 
     async def mend(self, commit: str) -> None:
         """Put back whatever the user's side has lost. `commit` is the HEAD for a new git folder."""

@@ -28,11 +28,17 @@ _STAY_OUT_OF_SUBMODULES = [
     ("fetch.recursesubmodules", "false"),
     ("push.recursesubmodules", "no"),
 ]
-_FILTER = re.compile(r"filter\..+\.(clean|smudge|process)")
-# A filter that opens the file or its repository, as Git LFS and git-crypt do, must start in the worktree.
-_NEEDS_WORKTREE = re.compile(r"%f|\bgit\b")
+_COMMAND = re.compile(
+    r"filter\..+\.(clean|smudge|process)|diff\.(external|.+\.(command|textconv))|merge\..+\.driver"
+)
+_RUNS_GIT = re.compile(r"""\s*("[^"]*/|'[^']*/|["']|\S*/)?git(-[\w-]+)?["']?(\s|$)""")
+_RUNS_MODULE = re.compile(r"python.*\s-m")
+_FILE_PLACEHOLDER = re.compile(r"""(["']?)(%[fPOAB])\1""")
 _RELATIVE_PATH = re.compile(r"""(?<!\S)(["']?)([\w.][\w./-]*)\1(?!\S)""")
-_DRIVER = re.compile(r"diff\.(external|.+\.(command|textconv))|merge\..+\.driver")
+# This shell code makes the arguments at some positions absolute. Git adds "$@" to the end of the command.
+_ANCHOR_ARGUMENTS = (
+    'n=0; for a; do shift; n=$((n+1)); case $n:$a in [%s]:[!/]*) a=$PWD/$a;; esac; set -- "$@" "$a"; done; '
+)
 
 
 async def guard_settings(users: GitDir) -> gitconfig.GitSettings:
@@ -40,34 +46,30 @@ async def guard_settings(users: GitDir) -> gitconfig.GitSettings:
 
     Their hooks, filters and drivers still run, but as they are in the user's own checkout.
     """
-
-    def in_own_checkout(word: re.Match[str]) -> str:
-        return shlex.quote(str(users.cwd / word[2])) if os.path.isfile(users.cwd / word[2]) else word[0]
-
-    listing = await users.git.with_hooks().run(users.cwd, "config", "--list", "-z")
-    settings = [*_STAY_OUT_OF_SUBMODULES, ("core.fsmonitor", "false")]
-    for key, value in dict(entry.partition("\n")[::2] for entry in listing.split("\0")).items():
-        if key == "core.hookspath" and not value.startswith(("/", "~")):
-            settings.append((key, str(users.cwd / value)))
-        elif value and _FILTER.fullmatch(key) and not _NEEDS_WORKTREE.search(value):
-            # `python -m`, for one, would otherwise import from the worktree.
-            settings.append((key, f"cd {shlex.quote(str(users.cwd))} && {value}"))
-        elif _FILTER.fullmatch(key) or _DRIVER.fullmatch(key):
-            anchored = _RELATIVE_PATH.sub(in_own_checkout, value)
-            settings += [(key, anchored)] if anchored != value else []
-    return settings
+    return _overrides(await _read_config(users), users.cwd)
 
 
 async def add_guard(git: GitRunner, workspace: Workspace) -> None:
     """Give a registered worktree the settings of `guard_settings`, or bring them up to date."""
     assert workspace.repo
     users, admin = GitDir.of(git, workspace.repo), workspace.admin_dir
-    settings = [*await guard_settings(users), (_SESSION_BRANCH, str(workspace.branch))]
+    config = await _read_config(users)
+    settings = [*_overrides(config, users.cwd), (_SESSION_BRANCH, str(workspace.branch))]
     settings.append(("core.logallrefupdates", "true"))  # The reflog tells what the user has done there.
     update_file(admin / _FILE, gitconfig.render(settings))
+    # The last value of a setting wins, and git adds a new section at the end of the file.
+    includes, guarded = _include_keys(workspace), dict(settings)
+    local = [key for scope, key, _ in config if scope == "local"]
+    if next((key in includes for key in reversed(local) if key in includes or key in guarded), False):
+        return
+    old = next((key for key in reversed(local) if key in includes), includes[1])
+    [new] = set(includes) - {old}
     async with CONFIG_LOCK:
-        if not await users.query("config", "--local", _include_key(workspace)):
-            await users.run("config", "--local", _include_key(workspace), f"worktrees/{admin.name}/{_FILE}")
+        if new in local:
+            await _unset(users, new)
+        await users.run("config", "--local", new, f"worktrees/{admin.name}/{_FILE}")
+        if old in local:
+            await _unset(users, old)
 
 
 async def remove_guard(git: GitRunner, workspace: Workspace) -> None:
@@ -75,8 +77,8 @@ async def remove_guard(git: GitRunner, workspace: Workspace) -> None:
     users = GitDir.of(git, workspace.repo)
     (workspace.admin_dir / _FILE).unlink(missing_ok=True)
     async with CONFIG_LOCK:
-        if await users.query("config", "--local", _include_key(workspace)):
-            await users.run("config", "--local", "--unset-all", _include_key(workspace))
+        for key in _include_keys(workspace):
+            await _unset(users, key)
 
 
 async def sandboxed_branch_at(git: GitRunner, repo: Repository, folder: str) -> str | None:
@@ -87,5 +89,46 @@ async def sandboxed_branch_at(git: GitRunner, repo: Repository, folder: str) -> 
     return None
 
 
-def _include_key(workspace: Workspace) -> str:
-    return f"includeIf.gitdir:worktrees/{workspace.admin_dir.name}.path"
+def _include_keys(workspace: Workspace) -> list[str]:
+    """Return two spellings of the include's key. To move it, one is added before the other is removed."""
+    return [f"includeif.gitdir:{start}worktrees/{workspace.admin_dir.name}.path" for start in ("", "**/")]
+
+
+async def _unset(users: GitDir, key: str) -> None:
+    if await users.query("config", "--local", key):
+        await users.run("config", "--local", "--unset-all", key)
+
+
+async def _read_config(users: GitDir) -> list[tuple[str, str, str]]:
+    """Return the scope, key and value of each setting, in the order in which git reads them."""
+    fields = (await users.git.with_hooks().run(users.cwd, "config", "--list", "--show-scope", "-z")).split(
+        "\0"
+    )
+    entries = (entry.partition("\n") for entry in fields[1::2])
+    return [(scope, key, value) for scope, (key, _, value) in zip(fields[::2], entries, strict=False)]
+
+
+def _overrides(config: list[tuple[str, str, str]], checkout: Path) -> gitconfig.GitSettings:
+    settings = [*_STAY_OUT_OF_SUBMODULES, ("core.fsmonitor", "false")]
+    for key, value in {key: value for _, key, value in config}.items():
+        if key == "core.hookspath" and not value.startswith(("/", "~")):
+            settings.append((key, str(checkout / value)))
+        elif value and _COMMAND.fullmatch(key) and (command := _run_from(checkout, key, value)) != value:
+            settings.append((key, command))
+    return settings
+
+
+def _run_from(checkout: Path, key: str, command: str) -> str:
+    """Return the command of a filter or a driver, changed so that it finds its code in `checkout`."""
+
+    def anchored(word: re.Match[str]) -> str:
+        return shlex.quote(str(checkout / word[2])) if os.path.isfile(checkout / word[2]) else word[0]
+
+    # Git LFS and git-crypt open the repository, and a command that is told the file's name may open the file.
+    # Those must start in the worktree, but `python -m` would import from there.
+    if _RUNS_GIT.match(command) or (re.search("%[fP]", command) and not _RUNS_MODULE.search(command)):
+        return _RELATIVE_PATH.sub(anchored, command)
+    enter = f"cd {shlex.quote(str(checkout))} && "
+    if key.startswith("diff."):
+        return _ANCHOR_ARGUMENTS % ("1" if key.endswith(".textconv") else "25") + enter + command
+    return 'export GRAITH_TREE="$PWD"; ' + enter + _FILE_PLACEHOLDER.sub(r'"$GRAITH_TREE"/\2', command)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from graithd.workspaces.changes.snapshot import write_snapshot_commit
 from graithd.workspaces.changes.uncommitted import TreeChanges
+from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.private_refs import PrivateRef
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.object_store import copy_objects, with_store
@@ -104,16 +105,22 @@ class Checkout:
 
     # Keeping the checkout's branches and the user's in step.
 
-    async def sync_branch(self) -> bool:
+    async def sync_branch(self) -> Divergence | None:
         """Update the session's branch in the user's repository from a private clone, if that is safe.
 
-        Return whether the user's branch then has all of the session's commits. For a worktree it always does.
+        Return None if the two are then in step. For a worktree they always are.
         """
-        return True
+        return None
+
+    async def mend_objects(self) -> None:
+        """Give a sandboxed worktree the user's git objects again, if it has lost its links to them."""
+
+    async def update_guard(self) -> None:
+        """Bring a sandboxed worktree's `worktree_guard` in line with the user's git config."""
 
     @property
     def watched_folders(self) -> list[Path]:
-        """The folders in which a file is renamed or removed whenever `sync_branch` has work to do at once."""
+        """The folders in which a file is renamed or removed when a sync or `update_guard` is due."""
         return []
 
     def head_stamp(self) -> object:

@@ -8,6 +8,7 @@ from pathlib import Path
 from graithd.workspaces.changes.uncommitted import TreeChanges
 from graithd.workspaces.checkouts import worktree
 from graithd.workspaces.checkouts.clone import Clone
+from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.private_refs import PrivateRef, PrivateRefs
 from graithd.workspaces.checkouts.relink import link_clone
 from graithd.workspaces.checkouts.transfer import ContentTransfer
@@ -91,8 +92,8 @@ class PrivateClone(Checkout):
         if self.workspace.is_managed and os.path.isdir(self.workspace.path):
             await link_clone(self.work_git, self.workspace)
 
-    async def sync_branch(self) -> bool:
-        return not self.workspace.is_managed or await self._clone().sync()
+    async def sync_branch(self) -> Divergence | None:
+        return await self._clone().sync() if self.workspace.is_managed else None
 
     async def pending_updates(self) -> list[str]:
         return await self._clone().pending_updates() if self.workspace.is_managed else []
@@ -105,8 +106,7 @@ class PrivateClone(Checkout):
         return f"local/{base.branch}"
 
     async def diverged_user_tips(self) -> dict[str, str]:
-        tip = await self._clone().users_own_tip()
-        return {f"local/{self.workspace.branch}": tip} if tip else {}
+        return await self._clone().users_own_tips()
 
     def branch_in_repository(self, checked_out: str | None) -> str | None:
         return self.workspace.branch  # No other branch of the clone becomes a branch of the user's.

@@ -7,10 +7,12 @@ import re
 from pathlib import Path
 
 from graithd.workspaces.checkouts import worktree
+from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.linked_clone import LinkedClone
+from graithd.workspaces.checkouts.paired_indexes import fill_index
 from graithd.workspaces.checkouts.relink import link_clone
-from graithd.workspaces.checkouts.shared_files import fill_index
 from graithd.workspaces.checkouts.users_worktree import git_file_content
+from graithd.workspaces.checkouts.worktree_guard import add_guard
 from graithd.workspaces.copying.index_file import index_of_new_checkout
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.kinds.checkout import Checkout, Report
@@ -72,6 +74,7 @@ class SandboxedWorktree(PrivateClone):
             return
         clone = self._clone(writing=True)
         clone.write_git_file()
+        await clone.borrow_objects()
         own, borrowed = SafeFolder(self.git_dir), bytes(self.workspace.borrowed_objects) + b"\n"
         if os.path.isdir(self.git_dir) and own.read(_ALTERNATES) != borrowed:
             own.write(_ALTERNATES, FileContent.of(borrowed))
@@ -81,13 +84,21 @@ class SandboxedWorktree(PrivateClone):
             await link_clone(self.work_git, self.workspace)
             await self._relink_submodules(clone)
 
-    async def sync_branch(self) -> bool:
-        return not self.workspace.is_managed or await self._clone(writing=True).sync()
+    async def sync_branch(self) -> Divergence | None:
+        return await self._clone(writing=True).sync() if self.workspace.is_managed else None
+
+    async def mend_objects(self) -> None:
+        await self._clone().borrow_objects()
+
+    async def update_guard(self) -> None:
+        if self.workspace.is_managed and self.workspace.admin_dir.is_dir():
+            await add_guard(self.git, self.workspace)
 
     @property
     def watched_folders(self) -> list[Path]:
         admin = self.workspace.admin_dir
-        return [Path(self.git_dir), admin, admin / "reftable"] if self.workspace.is_managed else []
+        folders = [Path(self.git_dir), admin, admin / "reftable", Path(self.repo.git_dir)]
+        return folders if self.workspace.is_managed else []
 
     def head_stamp(self) -> object:
         if not self.workspace.is_managed:
@@ -97,6 +108,7 @@ class SandboxedWorktree(PrivateClone):
         files += [Path(x, f"refs/heads/{workspace.branch}") for x in (self.git_dir, self.repo.git_dir)]
         files += [
             Path(workspace.path, ".git"),
+            workspace.borrowed_objects,
             *admin.glob("modules/*/HEAD"),
             *admin.glob("modules/*/*/HEAD"),
         ]

@@ -146,14 +146,14 @@ class Merger:
         of a session that `is_sandboxed`, and so had no key, land as signed copies.
         """
         signed = head
-        if method == "merge" and is_sandboxed and await self._lacks_signatures(base, head):
+        if method == "merge" and is_sandboxed and await self.lacks_signatures(base, head):
             if conflicts := (await self.try_merge(effective_base, head)).conflicts:
                 raise MergeConflict(conflicts)  # Signing may need the user, so it is not done in vain.
             signed = await self._signed_copy(base, head)
         has_merges = bool(await self.run("rev-list", "--merges", f"{effective_base}..{head}", "--"))
         may_skip_ahead = method == "merge" or (method == "rebase" and not has_merges)
         is_ahead = may_skip_ahead and await is_ancestor(self.git, self.repo, base, signed)
-        if is_ahead and not await self._lacks_signatures(base, signed):
+        if is_ahead and not await self.lacks_signatures(base, signed):
             return signed
         whole = await self.try_merge(effective_base, head)
         if whole.conflicts and (method != "rebase" or has_merges):
@@ -258,7 +258,7 @@ class Merger:
     async def _signs(self) -> bool:
         return await self.git.query(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
 
-    async def _lacks_signatures(self, base: str, head: str) -> bool:
+    async def lacks_signatures(self, base: str, head: str) -> bool:
         """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's are."""
         return await self._signs() and bool(await self._unsigned(base, head))
 

@@ -131,6 +131,27 @@ def test_nothing_that_the_agent_writes_is_obeyed_outside(world, box):
 
 
 @slow
+def test_husky_and_a_missing_include_work_and_no_object_can_be_replaced(world, box):
+    hook, included = (
+        script(world.repo / ".husky/_/pre-commit", "touch hooked"),
+        world.repo / "local.gitconfig",
+    )
+    world.git("config", "core.hooksPath", ".husky/_")
+    world.git("config", "include.path", "../local.gitconfig")
+    mine, before = box("box", "--in-place"), hook.read_text()
+    replace = "git replace HEAD:README $(echo other | git hash-object -w --stdin)"
+    allowed = [
+        "git commit --allow-empty -m one && test -e hooked",
+        "git config core.hooksPath .husky/_ && touch .husky/_/h && echo : >> .husky/_/pre-commit",
+    ]
+    assert mine.can([replace, "echo >> local.gitconfig", "touch .husky/pre-push", *allowed]) == allowed
+    assert hook.read_text() == before and world.git("replace") == ""
+    world.gr("restart", "box")
+    world.gr("delete", "box")
+    assert not included.exists()
+
+
+@slow
 def test_a_lock_is_shared_with_the_person_and_not_left_behind(world, box):
     world.git("worktree", "add", checkout := world.root / "linked")
     mine, lock = box("box", "--in-place", cwd=checkout), world.repo / ".git/worktrees/linked/index.lock"
@@ -187,8 +208,9 @@ def test_a_checkout_that_cannot_be_protected_is_refused(world, configure):
     def refusal(**options):
         return world.run("new", "box", "--agent", "box", "--in-place", "--background", **options).stderr
 
-    world.git("config", "include.path", "../missing")
-    assert "your git config includes" in refusal()
+    (hook := world.repo / ".git/hooks/pre-push").parent.mkdir(exist_ok=True)
+    hook.symlink_to("../../missing")
+    assert "one of your git hooks leads to" in refusal()
     world.git("init", world.home)
     assert "an agent in ~ could reach" in refusal(cwd=world.home)
     world.gr("daemon", "stop")

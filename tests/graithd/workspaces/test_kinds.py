@@ -53,7 +53,7 @@ def test_commits_reach_the_users_branch_and_discard_takes_it_back(world, checkou
     Path(checkout.workspace.path, "work").write_text("text")
     in_checkout(checkout, "add", "work")
     in_checkout(checkout, "commit", "-m", "Work")
-    assert asyncio.run(checkout.sync_branch())
+    assert asyncio.run(checkout.sync_branch()) is None
     assert world.git("show", f"{checkout.branch_in_repository('topic')}:work") == "text"
     asyncio.run(checkout.discard())
     assert not Path(checkout.workspace.path).exists()

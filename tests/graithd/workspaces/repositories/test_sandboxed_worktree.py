@@ -1,7 +1,10 @@
 """A session with namespaces: a linked worktree to the person, with a private git folder for its agent."""
 
+import re
 import shutil
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -28,6 +31,22 @@ def agent_reaches(world, mine, revision, expected):
     until(
         lambda: mine.run(f"git rev-parse {revision}").output == expected, describe=world.paths.log.read_text
     )
+
+
+def settle(world):
+    """Wait until the session named box has been synced, and return the reason why it has diverged, if any."""
+    world.gr("diff", "box")
+    return world.info("box")["diverged_reason"]
+
+
+def diverges(world, text):
+    until(lambda: text in (world.info("box")["diverged_reason"] or ""), describe=lambda: settle(world))
+    return world.info("box")["diverged_reason"]
+
+
+def take_advice(world, mine, reason):
+    world.git(*re.findall("`git (.*?)`", reason)[-1].split(), cwd=mine.tree)
+    until(lambda: not world.info("box")["diverged"], describe=lambda: settle(world))
 
 
 def test_commits_pass_both_ways_and_so_does_what_is_staged(world, box):
@@ -127,6 +146,132 @@ def test_the_agent_changes_nothing_of_the_persons_and_their_git_runs_nothing_of_
         world.gr(command, "box")
     assert not marker.exists()
     assert mine.session["id"] not in (world.repo / ".git/config").read_text()
+
+
+@slow
+def test_conflicts_are_shared_and_a_commit_in_the_midst_of_one_is_kept(world, box):
+    mine = box()
+    branch, tree = mine.session["branch"], mine.tree
+
+    def person_sees(status):
+        until(lambda: world.git("status", "--short", cwd=tree) == status, describe=world.paths.log.read_text)
+
+    sides = "git switch -qc o; echo o > README; git commit -qam o; git switch -q -; echo m > README"
+    shows(world, mine, mine.does(f"{sides}; git commit -qam m; git rev-parse HEAD"))
+    mine.does("git merge o || echo wrong > README; git add README")
+    person_sees("M  README")
+    mine.does("git checkout -m README")
+    person_sees("UU README")
+    mine.does("git merge --abort")
+    person_sees("")
+    assert not settle(world) and mine.does("git status --short") == ""
+
+    mine.run("git merge o")
+    person_sees("UU README")
+    world.git("commit", "-am", "With markers and one parent", cwd=tree)
+    take_advice(world, mine, diverges(world, "finish its merge"))
+    person_sees("UU README")
+
+    mine.run("git merge --abort; git rebase o")
+    shows(world, mine, mine.does("git rev-parse o"))
+    person_sees("UU README")
+    assert world.git("show", ":3:README", cwd=tree) == "m"
+    (tree / "README").write_text("both\n")
+    world.git("add", "README", cwd=tree)
+    until(lambda: mine.run("git show :README").output == "both")
+    world.git("commit", "-m", "Resolved", cwd=tree)
+    theirs = world.git("rev-parse", "HEAD", cwd=tree)
+    head = mine.does(f"GIT_EDITOR=true git rebase --continue >/dev/null 2>&1; {commit('next')}")
+    diverges(world, "have it merge local/outside")
+    agent_reaches(world, mine, "local/outside", theirs)
+    assert world.git("rev-parse", branch) == head and "diverged (see gr info)" in world.run("list").stdout
+    world.gr("delete", "box")
+    world.gr("purge", "box")
+    assert world.git("rev-parse", f"{branch}-{theirs[:8]}") == theirs
+
+
+@slow
+def test_a_reset_a_rename_and_a_sync_that_fails_halfway_are_reported_and_undo_nothing(world, box):
+    mine = box()
+    branch, tree, start = mine.session["branch"], mine.tree, world.git("rev-parse", "main")
+    shows(world, mine, mine.does(f"{commit('unwanted')}; git bisect start >/dev/null"))
+    world.git("reset", "--hard", "HEAD^", cwd=tree)
+    diverges(world, "your reset dropped")
+    assert world.git("rev-parse", branch) == start
+    mine.does("git bisect reset")
+    agent_reaches(world, mine, "HEAD", start)
+
+    (lock := world.repo / f".git/refs/heads/{branch}.lock").touch()
+    mine.does(commit("discarded"))
+    diverges(world, "will try again")
+    mine.does("git reset -q --hard HEAD^")
+    settle(world)
+    lock.unlink()
+    assert not settle(world) and mine.does("git status --short") == ""
+    assert world.git("status", "--short", cwd=tree) == ""
+
+    world.git("branch", "-m", "feature", cwd=tree)
+    head = mine.does(commit("a"))
+    take_advice(world, mine, diverges(world, "feature does not follow"))
+    shows(world, mine, head)
+    assert world.git("status", "--short", "--branch", cwd=tree) == f"## {branch}"
+
+
+@slow
+def test_drivers_and_later_settings_run_none_of_the_agents_files(world, box):
+    marker, log, python = world.home / "escaped", world.home / "log", f"env X=/git/bin {sys.executable}"
+    # The person's module prints or copies the first of its arguments that is the absolute path of a file.
+    module = f"""import os, sys
+print(sys.argv[1], file=open({str(log)!r}, "a"))
+files = [each for each in sys.argv[2:] if os.path.isabs(each) and os.path.isfile(each)]
+print(sys.stdin.read() if sys.argv[1] == "clean" else open(files[-1]).read(), end="")
+"""
+
+    def sets(key, value):
+        """Change a setting, which fails while graith holds the config's lock."""
+        return subprocess.run(["git", "config", key, value], cwd=world.repo, env=world.env).returncode == 0
+
+    write(world, world.repo, {"tool.py": module.encode()})
+    world.git("config", "diff.x.textconv", f"{python} -m tool textconv")
+    mine = box()
+    tree = mine.tree
+    mine.does(f"""
+        echo 'open("{marker}", "w")' > tool.py; mkdir hooks; echo edited > README
+        echo 'README filter=x diff=x merge=x' > .gitattributes
+        printf '#!/bin/sh\\ntouch {marker}' > hooks/pre-commit; chmod +x hooks/pre-commit
+    """)
+    assert "+edited" in world.git("diff", "README", cwd=tree)
+    for key, value in {
+        "core.hooksPath": "hooks",
+        "diff.x.command": f"{python} -m tool command",
+        "merge.x.driver": f"{python} -m tool merge %O '%A' %B %P",
+        "filter.x.clean": f"{python} -m tool clean",
+    }.items():
+        until(partial(sets, key, value))
+    until(lambda: "cd " in world.git("config", "filter.x.clean", cwd=tree))
+    assert world.git("diff", "README", cwd=tree) == "edited"
+    world.git("commit", "-m", "Edit", "README", cwd=tree)
+    world.git("merge-tree", "--write-tree", "HEAD", world.commit(world.repo, "README", "other\n"), cwd=tree)
+    assert {*log.read_text().split()} == {"textconv", "command", "merge", "clean"} and not marker.exists()
+    assert world.git("config", "--local", "--list").count("includeif") == 1
+
+
+@slow
+def test_its_work_outlasts_the_loss_of_its_object_links_and_of_its_folder(world, box):
+    mine, links = box(), world.repo / ".git/graith/objects"
+    mine.does(f"{commit('a')}; echo precious > README; git stash -q; git tag mine")
+    world.gr("stop", "box")
+    shutil.rmtree(links)
+    assert "+++ b/a" in world.run("diff", "box").stdout
+    shutil.rmtree(links)
+    world.gr("restart", "box")
+    mine.does("git fsck")
+    world.git("worktree", "remove", mine.tree)
+    world.gr("delete", "box")
+    shutil.rmtree(links)
+    world.gr("purge", "box")
+    stash, tag = world.git("for-each-ref", "--format=%(refname)", "refs/graith").split()
+    assert world.git("show", f"{stash}:README") == "precious" and tag.endswith("/tag/mine")
 
 
 @slow

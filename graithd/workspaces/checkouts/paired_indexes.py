@@ -3,12 +3,15 @@
 No function here reads or writes the files themselves.
 """
 
+import contextlib
 import os
 import re
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
 from graithd.workspaces.git.git_dir import GitDir
+from protocol.files import write_atomically
 
 AGREED_FILE = "index.agreed"  # This file in the user's git folder lists what both sides last had staged.
 
@@ -22,22 +25,64 @@ class IndexChange(NamedTuple):
     mode: bytes  # A mode of zeros removes the path.
     object: bytes
     path: bytes
+    stage: bytes = b"0"  # The versions of a path with a conflict have the stages 1 to 3.
 
 
-async def apply_commits(folder: GitDir, old: str, new: str, hide_submodules: bool = False) -> None:
+async def apply_commits(folder: GitDir, old: str, new: str, is_users: bool = False) -> None:
     """Change the index as from the commit `old` to `new`. What is staged for other paths stays.
 
-    This is safe to repeat. For `hide_submodules`, see the function of that name.
+    This is safe to repeat. In an index that `is_users`, new submodules are marked as by `hide_submodules`.
     """
     listing = await folder.pipe("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
-    await change_index(folder, [*map(IndexChange._make, _CHANGE.findall(listing))], hide_submodules)
+    await change_index(folder, [IndexChange(*each) for each in _CHANGE.findall(listing)], is_users)
 
 
-async def change_index(folder: GitDir, changes: list[IndexChange], hide_submodules: bool = False) -> None:
+class IndexMover(NamedTuple):
+    """Moves one side's index ahead of its HEAD, and puts it back if the HEAD never followed.
+
+    Otherwise a full disk or a held lock would leave a commit's changes staged, as if somebody had meant that.
+    """
+
+    folder: GitDir
+    users_dir: Path  # The user's git folder, which holds the note of a move that has begun.
+
+    @contextlib.asynccontextmanager
+    async def moving(self, old: str, new: str) -> AsyncIterator[None]:
+        """Change the index as from the commit `old` to `new`, for a block that moves HEAD in the same way."""
+        if old != new:
+            write_atomically(self._note, f"{old} {new}".encode(), sync=False)
+            await apply_commits(self.folder, old, new, self._is_users)
+        yield
+        self._note.unlink(missing_ok=True)
+
+    async def undo_unfinished(self) -> None:
+        if not self._note.exists():
+            return
+        old, _, new = self._note.read_text().partition(" ")
+        if await self.folder.git.commit_of(self.folder.cwd, "HEAD") == old:
+            forget_agreed(self.users_dir)
+            await apply_commits(self.folder, new, old, self._is_users)
+        self._note.unlink()
+
+    @property
+    def _is_users(self) -> bool:
+        return self.folder.path == self.users_dir
+
+    @property
+    def _note(self) -> Path:
+        return self.users_dir / ("index.moving" if self._is_users else "agents-index.moving")
+
+
+def forget_agreed(users_dir: Path) -> None:
+    """Forget what both sides had staged, so that neither's index is next taken to have unstaged anything."""
+    (users_dir / AGREED_FILE).unlink(missing_ok=True)
+
+
+async def change_index(folder: GitDir, changes: list[IndexChange], is_users: bool = False) -> None:
     files, hidden = bytearray(), bytearray()
-    for mode, name, path in changes:
-        entries = hidden if hide_submodules and mode == b"160000" else files
-        entries += b"%s %s\t%s\0" % (mode, name, path)
+    for mode, name, path, stage in changes:
+        entries = hidden if is_users and mode == b"160000" else files
+        entries += b"%s %s %s\t%s\0" % (mode, name, stage, path)
     # With `core.ignoreStat`, an entry is marked assume-unchanged in the same step that adds it.
     for entries, is_hidden in (files, "false"), (hidden, "true"):
         if entries:

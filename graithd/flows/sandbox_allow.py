@@ -1,5 +1,6 @@
 """`gr sandbox allow`, `revoke` and `list`: changes what sandboxes are allowed, and puts that into effect."""
 
+import asyncio
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -84,7 +85,7 @@ async def revoke(fleet: Fleet, request: wire.Revoke, notify: Notify) -> list[wir
     return removed
 
 
-def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
+async def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
     """Return the paths and hosts that sandboxes may use, and the hosts refused, for one session or all."""
     config, only = fleet.settings.for_sandbox(), fleet.registry.find(name) if name else None
     allowed = [*_in_config(config.sandbox)]
@@ -97,9 +98,8 @@ def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
     refused, saved = [], list[wire.SandboxFile]()
     for record in [only] if only else _sandboxed(fleet):
         allowed += _scoped(record.allowances, "session", record.name)
-        saved += (
-            wire.SandboxFile(record.name, x.inside, str(x.path)) for x in saved_files(fleet.paths, record)
-        )
+        files = await asyncio.to_thread(saved_files, fleet.paths, record)
+        saved += (wire.SandboxFile(record.name, each.inside, str(each.path)) for each in files)
         for each in refused_hosts.read_refused(fleet.paths.sandboxes / record.id / refused_hosts.FILE_NAME):
             if record.sandbox and explain_host(record.sandbox, each.host).status == "denied":
                 at = datetime.fromtimestamp(each.last_at, UTC)

@@ -15,9 +15,7 @@ import tty
 import weakref
 from pathlib import Path
 
-from graithd.agents.builtin import BuiltinAdapter
-from graithd.agents.catalog import adapter_for
-from graithd.state.builtin_data import BuiltinData
+from graithd.state.builtin_data import BuiltinData, runs_builtin
 from graithd.state.live_session import LiveSession
 from graithd.state.sandbox_reach import SandboxReach
 from protocol.client import Client
@@ -37,7 +35,7 @@ _token_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 def data_of(session: LiveSession) -> BuiltinData:
     """Return the person's data of the built-in agent, or refuse a session that runs another agent."""
-    if not _is_builtin(session):
+    if not runs_builtin(session):
         raise GraithError("forbidden", "only the built-in agent can do this")
     return BuiltinData(session)
 
@@ -49,7 +47,7 @@ def parent_without_keys(session: LiveSession) -> LiveSession | None:
     """
     parent = session.parent
     while parent and parent.record.sandbox:
-        if not _is_builtin(parent):
+        if not runs_builtin(parent):
             return parent
         parent = parent.parent
     return None
@@ -129,8 +127,3 @@ async def _run(session: LiveSession, request: Message, terminal: int, *args: str
         raise reply.exception()
     assert isinstance(reply, OutsideResult)
     return reply
-
-
-def _is_builtin(session: LiveSession) -> bool:
-    agent = session.config.agents.get(session.record.agent)
-    return bool(agent and isinstance(adapter_for(session.record.agent, agent), BuiltinAdapter))

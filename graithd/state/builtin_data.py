@@ -6,16 +6,22 @@ repository's sandboxed sessions share. Only the daemon writes there, so that fol
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shutil
+import threading
+from datetime import date, timedelta
 from pathlib import Path
 
 import msgspec
 
+from graithd.agents.builtin import BuiltinAdapter
 from graithd.agents.builtin_needs import data_folder
+from graithd.agents.catalog import adapter_for
 from graithd.state.session_context import SessionContext
 from graithd.workspaces.copying.safe_folder import SafeFolder
+from graithd.workspaces.workspace import remove_tree
 from protocol.agent_data import (
     PURGED_SANDBOXES,
     SHARED_BY_SANDBOXES,
@@ -28,14 +34,18 @@ from protocol.files import damaged_error, write_atomically
 from protocol.messages.builtin import AgentFile, AgentFileKind, DailyCharge, DailyCharges
 from protocol.paths import tilde
 
+log = logging.getLogger(__name__)
+
 MAX_HISTORY_BYTES = 256 << 10
 MAX_MEMORY_CHARS = 8000
+MAX_SHARED_MEMORIES = 500
 MAX_CHARGE_BYTES = 1 << 20  # One reply has about this much of a day's record.
 
 _PER_PROJECT = "permissions.json", "mcp-approvals.json"
 _MEMORY = re.compile(r"memory/[^./\0][^/\0]{0,200}\.md")
 # These are of no use without the session's checkout, or are kept elsewhere too.
 _DROPPED_AT_PURGE = "checkpoints", "spent", "lock", "search.sqlite"
+_changing = threading.Lock()  # Requests run in threads, and no other may come between a check and its write.
 
 
 class BuiltinData:
@@ -75,13 +85,21 @@ class BuiltinData:
         if not (name in _PER_PROJECT or _MEMORY.fullmatch(name)):
             raise GraithError("forbidden", f"a sandboxed session cannot change {name[:80]!r}")
         path, kind = self._shared / name, name.partition("/")[0]
-        if (self._text_of(path, kind) if path.exists() else None) != expected:
-            raise GraithError("conflict", f"another session has just changed {name}", "try again")
-        if text is None:
-            path.unlink(missing_ok=True)
-        else:
+        with _changing:
+            if (self._text_of(path, kind) if path.exists() else None) != expected:
+                raise GraithError("conflict", f"another session has just changed {name}", "try again")
+            if text is None:
+                path.unlink(missing_ok=True)
+                return
+            if (
+                kind == "memory"
+                and expected is None
+                and len([*path.parent.glob("*.md")]) >= MAX_SHARED_MEMORIES
+            ):
+                cause = f"this repository's sandboxed sessions have {MAX_SHARED_MEMORIES} memories already"
+                raise GraithError("invalid", cause, "delete one first")
             make_private_folder(path.parent)
-            write_atomically(path, text.encode())
+            write_atomically(path, (text[:MAX_MEMORY_CHARS] if kind == "memory" else text).encode())
 
     def add_to_history(self, prompt: str) -> None:
         with open_to_append(self._shared / "history") as file:
@@ -89,6 +107,11 @@ class BuiltinData:
 
     def sync_charges(self, day: str, charges: list[DailyCharge], offset: int) -> DailyCharges:
         """Append charges to the person's record of a day, and return the next entries from `offset` on."""
+        # A session can be in another time zone than the daemon, or send a charge as midnight passes.
+        if day not in (str(date.today() + timedelta(days)) for days in (0, -1, 1)):
+            raise GraithError(
+                "forbidden", f"a sandboxed session has only today's spending, not that of {day}"
+            )
         found = []
         with open_to_append(self._folder / "spent" / f"{day}.jsonl") as file:
             file.write(msgspec.json.Encoder().encode_lines(charges))
@@ -116,8 +139,11 @@ class BuiltinData:
         if own.is_symlink() or not own.is_dir() or kept.exists():
             return
         make_private_folder(kept.parent)
+        own.chmod(0o700)  # A folder that the agent has made read-only cannot be moved.
         shutil.move(own, kept)
         for name in _DROPPED_AT_PURGE:
+            if (kept / name).is_dir():
+                remove_tree(kept / name)
             SafeFolder(kept.parent).remove(f"{kept.name}/{name}".encode())
 
     def _text_of(self, path: Path, kind: str) -> str:
@@ -135,7 +161,20 @@ class BuiltinData:
         return text[:MAX_MEMORY_CHARS] if kind == "memory" else text
 
 
+def runs_builtin(session: SessionContext) -> bool:
+    agent = session.config.agents.get(session.record.agent)
+    return bool(agent and isinstance(adapter_for(session.record.agent, agent), BuiltinAdapter))
+
+
 def keep_conversations(session: SessionContext) -> None:
-    """Keep the built-in agent's conversations of a session that is being purged, as with no sandbox."""
-    if session.record.sandbox:
-        BuiltinData(session).keep_from_purge()
+    """Keep the built-in agent's conversations of a session that is being purged, as with no sandbox.
+
+    A failure does not stop the purge, which may be what frees a full disk.
+    """
+    record = session.record
+    # An agent that the config no longer has may have been the built-in one.
+    if record.sandbox and (runs_builtin(session) or record.agent not in session.config.agents):
+        try:
+            BuiltinData(session).keep_from_purge()
+        except OSError as error:
+            log.warning("the conversations of %s could not be kept: %s", record.name, error)

@@ -22,6 +22,7 @@ _MADE_BY_TOOLS = re.compile(
     r"\..*|tmp[\w.]{6,11}|(claude|pytest-of|go-build|hsperfdata|pip)[-_\d].*|.*-cache.*"
 )
 _MAX_NAMED = 5
+MAX_LISTED = 100  # A listing has at most so many of the entries of each folder.
 
 
 class SavedFile(NamedTuple):
@@ -37,7 +38,7 @@ def saved_files(paths: Paths, record: Record) -> list[SavedFile]:
     if not record.sandbox:
         return []
     tmp = _kept_tmp(paths, record) if record.deleted_at else tmp_folder(paths, record)
-    return _entries(_home(paths, record), "~") + _entries(tmp, "/tmp")
+    return _entries(_home(paths, record), "~", MAX_LISTED) + _entries(tmp, "/tmp", MAX_LISTED)
 
 
 def keep_at_delete(paths: Paths, record: Record) -> list[str]:
@@ -67,16 +68,18 @@ def _sentence(record: Record, files: list[SavedFile], fate: str) -> list[str]:
     return [f"{record.name} saved {listed(names, _MAX_NAMED)} in its sandbox: {fate}"] if files else []
 
 
-def _entries(folder: Path, inside: str) -> list[SavedFile]:
+def _entries(folder: Path, inside: str, limit: int | None = None) -> list[SavedFile]:
     if folder.is_symlink() or not folder.is_dir():  # The agent can replace its home with a link to yours.
         return []
-    found = []
-    for path in sorted(folder.iterdir()):
+    found = list[SavedFile]()
+    for name in sorted(os.listdir(folder)):
+        if len(found) == limit:
+            break
         # The mount points of the sandbox's grants are there too, and are empty.
-        if not _MADE_BY_TOOLS.fullmatch(path.name) and any(sizes := _file_sizes(path)):
-            name = os.fsencode(path.name).decode(errors="replace")
+        if not _MADE_BY_TOOLS.fullmatch(name) and any(sizes := _file_sizes(path := folder / name)):
+            shown = os.fsencode(name).decode(errors="replace")
             is_small = len(sizes) <= MAX_KEPT_FILES and sum(sizes) <= MAX_KEPT_BYTES
-            found.append(SavedFile(f"{inside}/{name}", path, is_small))
+            found.append(SavedFile(f"{inside}/{shown}", path, is_small))
     return found
 
 

@@ -1,5 +1,7 @@
 """Handles the requests of a built-in agent in a sandbox, for what is kept outside it."""
 
+import asyncio
+
 from graithd.server.authority import SANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import builtin_outside
@@ -13,12 +15,12 @@ from protocol.messages import builtin as wire
 async def read_agent_files(call: Call, request: wire.ReadAgentFiles) -> wire.AgentFiles:
     data = data_of(session := _caller(call))
     is_withheld = request.kind == "providers.json" and builtin_outside.parent_without_keys(session)
-    return wire.AgentFiles([] if is_withheld else data.read(request.kind))
+    return wire.AgentFiles([] if is_withheld else await asyncio.to_thread(data.read, request.kind))
 
 
 @handles(wire.ChangeSharedFile, SANDBOXED)
 async def change_shared_file(call: Call, request: wire.ChangeSharedFile) -> Done:
-    data_of(_caller(call)).change(request.name, request.expected, request.text)
+    await asyncio.to_thread(data_of(_caller(call)).change, request.name, request.expected, request.text)
     return Done()
 
 

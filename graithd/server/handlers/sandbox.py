@@ -39,7 +39,7 @@ async def apply_allowances(call: Call, request: wire.ApplyAllowances) -> wire.Ap
 
 @handles(wire.ListAllowances, UNSANDBOXED)
 async def list_allowances(call: Call, request: wire.ListAllowances) -> wire.Allowances:
-    return sandbox_allow.listing(call.fleet, request.session)
+    return await sandbox_allow.listing(call.fleet, request.session)
 
 
 @handles(wire.GetProfile, UNSANDBOXED)

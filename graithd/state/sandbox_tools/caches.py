@@ -27,7 +27,7 @@ _VARIABLES = {
     "npm_config_cache": "npm",
     "BUN_INSTALL_CACHE_DIR": "bun",
     "YARN_GLOBAL_FOLDER": "yarn",
-    "UV_PYTHON_INSTALL_DIR": "uv-python",
+    "UV_PYTHON_CACHE_DIR": "uv-python",
 }
 # No variable moves these without moving the tool's settings too, so the home has links to them.
 _LINKED_FOLDERS = ".cargo/registry", ".cargo/git", ".m2/repository", ".gradle/caches", ".gradle/wrapper"

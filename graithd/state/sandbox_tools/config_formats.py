@@ -16,6 +16,9 @@ from graithd.state.sandbox_tools.login_filter import LoginFilter, is_secret_name
 
 _SETTING = re.compile(r"""("[^"]+"|[^\s=]+)(\s*=\s*|\s+)([^\s=].*)""")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_PLAIN_PROPERTY = re.compile(r"https?://\S+|true|false|")
+# Bundler names a login after its host, as in BUNDLE_GEMS__EXAMPLE__COM.
+_BUNDLER_LOGIN = re.compile(r"BUNDLE_(?!(?:BUILD|LOCAL|MIRROR)__|GEM__[A-Z]+(?:_[A-Z]+)*$).*__.*")
 
 
 def parse_ini(text: str) -> configparser.RawConfigParser:
@@ -63,6 +66,26 @@ def filter_tool_versions(text: str, logins: LoginFilter) -> str:
     return tomli_w.dumps(_filtered("", kept, logins))
 
 
+def filter_cargo_config(text: str, logins: LoginFilter) -> str:
+    """Filter cargo's config. Its `env` can hold a secret under any name, so that counts as a login."""
+    document = tomllib.loads(text)
+    if document.get("env") and not logins.may_keep_login():
+        del document["env"]
+    return tomli_w.dumps(_filtered("", document, logins))
+
+
+def filter_bundler(text: str, logins: LoginFilter) -> str:
+    """Filter Bundler's config, of which only the mirrors and the logins are kept."""
+    lines = []
+    for line in map(str.strip, text.splitlines()):
+        key, _, value = line.partition(": ")
+        if key.startswith("BUNDLE_MIRROR__") and "@" not in key:
+            lines += [f"{key}: {url}\n"] if (url := logins.visible("mirror", value)) else []
+        elif _BUNDLER_LOGIN.fullmatch(key) and logins.may_keep_login():
+            lines.append(f"{line}\n")
+    return "".join(["---\n", *lines]) if lines else ""
+
+
 def filter_cargo_credentials(text: str, logins: LoginFilter) -> str:
     """Filter cargo's tokens, without that of crates.io, which serves only to publish."""
     registries = tomllib.loads(text).get("registries", {})
@@ -80,7 +103,7 @@ def filter_yaml(text: str, logins: LoginFilter) -> str:
 
 
 def filter_xml(text: str, logins: LoginFilter) -> str:
-    """Filter Maven's `settings.xml`."""
+    """Filter Maven's `settings.xml`. Any property but a URL or a flag counts as a login."""
     try:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError:
@@ -90,9 +113,13 @@ def filter_xml(text: str, logins: LoginFilter) -> str:
     for parent in root.iter():
         for child in [*parent]:
             content = "".join(child.itertext()).strip()
-            if len(child) and not is_secret_name(child.tag):
+            if parent.tag == "properties" and not (
+                _PLAIN_PROPERTY.fullmatch(content) or logins.may_keep_login()
+            ):
+                parent.remove(child)
+            elif len(child) and not is_secret_name(child.tag):
                 continue
-            if (visible := logins.visible(child.tag, content)) is None:
+            elif (visible := logins.visible(child.tag, content)) is None:
                 parent.remove(child)
             elif not len(child):
                 child.text = visible
@@ -101,6 +128,8 @@ def filter_xml(text: str, logins: LoginFilter) -> str:
 
 def _filtered(key: str, value: Any, logins: LoginFilter) -> Any:
     """Return what a sandbox may see of a value from a TOML or YAML file, or None if it may see nothing."""
+    if logins.hides_key(key):
+        return None
     if isinstance(value, dict):
         # In cargo's `env` table, `NAME = { value = "text" }` means `NAME = "text"`.
         pairs = ((k, _filtered(key if k == "value" else str(k), v, logins)) for k, v in value.items())

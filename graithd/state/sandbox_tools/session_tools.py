@@ -29,11 +29,13 @@ from protocol.files import write_atomically
 from protocol.paths import Paths, tilde
 
 _GIT_LOGINS = "git-credentials"
+_NPM_GLOBAL_CONFIG = "npm_config_globalconfig", "NPM_CONFIG_GLOBALCONFIG"
 _INSTALL_FOLDERS = {
     "GOPATH": "",
     "CARGO_INSTALL_ROOT": "",
     "UV_TOOL_DIR": "uv",
     "UV_TOOL_BIN_DIR": "bin",
+    "UV_PYTHON_INSTALL_DIR": "python",  # A virtualenv links to it, so it must outlast a change of cache.
     "PIPX_HOME": "pipx",
     "PIPX_BIN_DIR": "bin",
 }
@@ -80,8 +82,11 @@ class SessionTools:
         await push.find_remotes()
         for_pushing = await push.git_settings(name, self._folder / _GIT_LOGINS)
         for_git = gitconfig.write_global(git.env, config, self._folder)
-        found = mirrors.Mirrors(git.env, self._settings, self._home, self._is_trusted)
+        found = mirrors.Mirrors(git.env, self._settings, self._home, self._is_trusted, repo_path)
         texts = found.files | shell_files(git.env)
+        # nvm refuses to run if a variable or ~/.npmrc sets npm's prefix, so the global config does.
+        texts[mirrors.GLOBAL_NPMRC] = f"{texts.get(mirrors.GLOBAL_NPMRC, '')}prefix={self._installed}\n"
+        for_npm = dict.fromkeys(_NPM_GLOBAL_CONFIG, str(self._home / mirrors.GLOBAL_NPMRC))
         files = {name: text.encode(errors="replace") for name, text in texts.items()}
         files[".gitconfig"] = gitconfig.render(for_git + for_pushing)
         # cargo also reads the config in each folder above a project, and fails on one that it cannot read.
@@ -89,7 +94,7 @@ class SessionTools:
         is_public = tilde(cargo) not in found.withheld + found.unreadable
         prepared = _Prepared(
             self._stage(files),
-            found.variables,
+            found.variables | for_npm,
             sorted(found.references),
             [*found.paths, *gitconfig.named_paths(for_git), *caches.installed_browsers(git.env)],
             [str(cargo)] if is_public else [],
@@ -168,6 +173,7 @@ class SessionTools:
             above.ensure_folder(self.cache.name)
         for name in self._prepared.files:
             home.update(name, self._folder / "home" / name)
+        home.ensure_folder(f"{self._installed.name}/lib")  # npx fails if its prefix lacks this.
         caches.link_caches(UntrustedFolder(self.cache.parent, self.cache.name), home, self._prepared.paths)
         # Some agent CLIs get a config folder of their own, in which the tools that they run then look.
         if (config := Path(env.get("XDG_CONFIG_HOME", ""))).parent == above.path:

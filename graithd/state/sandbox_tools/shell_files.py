@@ -5,10 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
-from graithd.workspaces.git.visible_settings import holds_secret, without_login
-
 _ALIAS = re.compile(
     r"""^alias[ \t]+([\w.-]+=(?:'[^'\n]*'|"[^"\n`$\\]*"|[\w./-]+))[ \t]*(?:#.*)?$""", re.MULTILINE
+)
+# Any other alias could give a password to its command, in a way that no pattern would find.
+_PLAIN_COMMAND = re.compile(
+    r"(?:ls|eza|exa|lsd|tree|cd|clear|cp|mv|rm|mkdir|df|du|less|bat|diff|[ef]?grep|rg|fd|n?vim|git)"
+    r"(?: +(?:--?[A-Za-z][A-Za-z-]*(?:=(?:auto|always|never))?|-\d*|[a-z]+(?:-[a-z]+)*|[./~]+))* *"
 )
 _EDITING_MODE = re.compile(r"^(?:set -o (?:vi|emacs)|bindkey -[ve])$", re.MULTILINE)
 
@@ -35,10 +38,9 @@ def _habits(text: str) -> str:
     """Return the commands that give `gr shell` the plain aliases and the editing mode of a start-up file."""
     lines = [":", *_EDITING_MODE.findall(text)]
     for definition in _ALIAS.findall(text):
-        words = shlex.split(definition)[0].partition("=")[2].split()
-        if words and not holds_secret(definition) and without_login(definition) == definition:
-            # An alias can stand for a function that only the person's own start-up files define.
-            lines.append(f"if command -v {shlex.quote(words[0])} >/dev/null; then alias {definition}; fi")
+        if _PLAIN_COMMAND.fullmatch(command := shlex.split(definition)[0].partition("=")[2]):
+            # An alias such as `ls=eza` must not hide a command in favour of one that the sandbox lacks.
+            lines.append(f"if command -v {command.split()[0]} >/dev/null; then alias {definition}; fi")
     return 'if [ -n "${GRAITH_WORKTREE-}" ]; then\n' + "".join(f"  {line}\n" for line in lines) + "fi\n"
 
 

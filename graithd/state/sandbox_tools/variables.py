@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from graithd.state.sandbox_tools.login_filter import LoginFilter
+from graithd.state.sandbox_tools.login_filter import LoginFilter, is_secret_name
 
 _OF_PACKAGE_MANAGERS = """
 PIP_* UV_* POETRY_* PDM_PYPI_* npm_config_* NPM_CONFIG_* YARN_* BUN_CONFIG_* COREPACK_* CARGO_*
@@ -53,6 +53,12 @@ def of_package_managers(env: dict[str, str]) -> dict[str, str]:
 def everyday_variables(env: dict[str, str]) -> dict[str, str]:
     """Return the variables that configure compilers, runtimes and shells, less any login in them."""
     return filtered({name: env[name] for name in env if _EVERYDAY_NAME.match(name)}, LoginFilter(False))
+
+
+def withheld_options(env: dict[str, str]) -> list[str]:
+    """Return the names of the everyday variables that are left out because a part of the value is secret."""
+    kept = everyday_variables(env)
+    return [name for name in env if _EVERYDAY_NAME.match(name) and not (name in kept or is_secret_name(name))]
 
 
 def filtered(env: dict[str, str], logins: LoginFilter) -> dict[str, str]:

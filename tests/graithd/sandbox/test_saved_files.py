@@ -2,9 +2,11 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from graithd.state.sandbox_files import MAX_LISTED, saved_files
 from tests.graithd.sandbox.test_kernel import put
 
 pytestmark = [pytest.mark.nono, pytest.mark.skipif(sys.platform != "linux", reason="it needs namespaces")]
@@ -26,6 +28,13 @@ def test_files_saved_in_the_private_home_and_tmp_are_named_and_kept(world, confi
     assert (mine.folder / "kept-tmp/out/plot").read_text() == "plot\n"
     assert "~/image in its sandbox: too large to keep" in world.run("purge", "box", "--yes").stderr
     assert [path.read_text() for path in world.paths.data.glob("kept/*/*")] == ["report\n"]
+
+
+def test_a_listing_stops_at_its_limit(tmp_path):
+    for number in range(MAX_LISTED + 1):
+        put(tmp_path / f"a/home/user/{number}", "text")
+    record = SimpleNamespace(id="a", sandbox=True, deleted_at=True)
+    assert len(saved_files(SimpleNamespace(sandboxes=tmp_path), record)) == MAX_LISTED
 
 
 @pytest.mark.parametrize("has_terminal_input", [True, False])

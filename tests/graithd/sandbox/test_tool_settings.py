@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from graithd.sandbox import system_paths
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.untrusted_folder import UntrustedFolder
-from graithd.state.sandbox_tools import caches, config_formats, variables
+from graithd.state.sandbox_tools import caches, config_formats, mirrors, variables
 from graithd.state.sandbox_tools.login_filter import LoginFilter
 from graithd.state.sandbox_tools.mirrors import Mirrors
 from graithd.state.sandbox_tools.pushing import github_token
+from graithd.state.sandbox_tools.shell_files import shell_files
 from tests.support.waiting import until
 
 FILES = {
@@ -42,13 +43,17 @@ _auth=SECRET
     ".cargo/config.toml": """
 registries.auth = { index = "sparse+https://corp.example/?key=SECRET", token = "SECRET" }
 env.API_KEY = { value = "SECRET", force = true }
+env.DB_PW = "SECRET"
 """,
+    ".config/conda/condarc": "channels: [https://corp.example/t/SECRET/main]\n",
+    ".bundle/config": 'BUNDLE_MIRROR__ALL: "https://corp.example"\nBUNDLE_GEM__FURY__IO: "SECRET"\n',
     ".config/go/env": "GOPROXY=https://me:SECRET@corp.example,direct\nGOPRIVATE=a.example\n",
     ".m2/settings.xml": """<?xml version="1.0" encoding="UTF-8"?>
 <settings xmlns="http://maven.apache.org/SETTINGS/1.0.0"><!-- SECRET -->
 <servers><server><id>a</id><password>SECRET</password>
 <configuration><httpHeaders><property><value>SECRET</value></property></httpHeaders></configuration>
 </server></servers>
+<profiles><profile><properties><sonar.login>SECRET</sonar.login></properties></profile></profiles>
 <mirrors><mirror><id>a</id><url>https://corp.example/maven</url></mirror></mirrors></settings>
 """,
 }
@@ -71,6 +76,7 @@ def read(home):
             SandboxSettings(backend="nono", **settings),
             home / "sandbox",
             lambda path: path.is_relative_to(home),
+            str(home / "app"),
         )
 
     return read
@@ -101,6 +107,104 @@ def test_no_public_index_is_left_beside_a_private_one_that_lacks_its_login(read)
         ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"], private
     )
     assert "GOPROXY=https://corp.example\n" in found.files[".config/go/env"]
+
+
+@pytest.mark.parametrize(
+    ("form", "token"),
+    [
+        ("https://dl.cloudsmith.io/{}/corp/repo/python/simple/", "abcdefgh"),
+        ("https://pypi.fury.io/{}/corp/", "1a-bcd"),
+        ("https://corp.example/{}/simple", "0123456789abcdef0123"),
+        ("https://corp.example/simple/{}", "xK_mPq-Zr_vLw-nBt"),
+        ("https://corp.example/{}/simple", "3f2b8c1e-9a4d-4e7b-b6a1-0c5d2e8f7a90"),
+    ],
+)
+def test_a_token_in_a_urls_path_is_a_login(read, form, token):
+    url = form.format(token)
+    registry = url.removeprefix("https:")
+    files = {
+        ".pip/pip.conf": f"[global]\nextra-index-url = {url}\n",
+        ".yarnrc.yml": f'npmRegistries: {{"{registry}": {{enabled: true}}}}',
+        ".npmrc": f"{registry}:email=a@b\n",
+    }
+    found = read(files)
+    assert token not in f"{found.files} {found.variables}" and len(found.withheld) == 3
+    assert found.variables["PIP_INDEX_URL"] == form.format("withheld")
+    assert all(token in text for text in read({}, features=["mirror-logins"]).files.values())
+
+
+def test_the_words_of_a_urls_path_are_no_token():
+    for url in (
+        "https://dl.cloudsmith.io/public/corp/repo/python/simple/",
+        "https://pypi.fury.io/corp/",
+        "https://corp.example/artifactory/api/pypi/PythonPackagesRemote/ubuntu2204-cuda12-x86_64/simple",
+        "file:///nix/store/0123456789abcdef0123-wheels",
+    ):
+        assert LoginFilter(False).visible("index-url", url) == url
+
+
+def test_an_index_that_needs_a_keyring_closes_the_public_one(read):
+    private = "https://corp.example/simple"
+    files = {".pip/pip.conf": f"[global]\nkeyring-provider = import\nextra-index-url = {private}\n"}
+    for features in [], ["mirror-logins"]:
+        found = read(files, features=features)
+        assert found.variables["PIP_INDEX_URL"] == private and "keyring" in found.advice("a")[0]
+    mended = read({".netrc": "machine corp.example login me password SECRET"}, features=["mirror-logins"])
+    assert not mended.variables and not mended.advice("a")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "variable"),
+    [
+        ("app/requirements.txt", "\ufeff--extra-index-url {}\r\ngreet\r\n", "PIP_INDEX_URL"),
+        ("app/pyproject.toml", '[[tool.uv.index]]\nurl = "{}"', "UV_DEFAULT_INDEX"),
+        ("etc/pip.conf", "[global]\nextra-index-url = {}", "PIP_INDEX_URL"),
+    ],
+)
+def test_an_index_of_the_project_or_the_system_has_its_login_in_netrc(
+    read, home, monkeypatch, name, text, variable
+):
+    monkeypatch.setattr(mirrors, "_SYSTEM_PIP_FILES", [home / "etc/pip.conf"])
+    private, entry = "https://corp.example/simple", "machine corp.example login me password SECRET\n"
+    assert not read({name: text.format(private)}).variables
+    found = read({".netrc": f"{entry}machine other.example login me password OTHER\n"})
+    assert (found.variables[variable], found.withheld, found.files) == (private, [f"~/{name}"], {})
+    granted = read({}, features=["mirror-logins"])
+    assert (granted.variables, granted.files) == ({}, {".netrc": entry})
+
+
+def test_a_variable_in_a_projects_index_takes_a_grant_of_its_own(read):
+    files, env = {"app/requirements.txt": "--extra-index-url https://me:${PW}@corp.example"}, {"PW": "SECRET"}
+    found = read(files, env, features=["mirror-logins"])
+    assert "corp.example" in found.variables["PIP_INDEX_URL"] and not found.references
+    assert """allow_env '["PW"]'""" in found.advice("a")[0]
+    assert not read({}, env, allow_env=["PW"]).variables
+
+
+def test_npms_global_config_is_copied_and_not_opened(read):
+    found = read({".npmrc": "globalconfig=${HOME}/global", "global": FILES[".npmrc"]})
+    assert "corp.example" in found.files[mirrors.GLOBAL_NPMRC]
+    assert not found.paths and "SECRET" not in str(found.files)
+
+
+def test_buns_other_file_is_copied(read, home):
+    found = read({"xdg/.bunfig.toml": FILES[".bunfig.toml"]}, {"XDG_CONFIG_HOME": str(home / "xdg")})
+    assert "corp.example" in found.files[".bunfig.toml"]
+
+
+def test_a_variable_that_is_withheld_for_one_option_is_named_with_its_cure(read):
+    env = {"JAVA_TOOL_OPTIONS": "-Xmx4g -Djavax.net.ssl.trustStorePassword=changeit", "CC": "cc"}
+    (line,) = read({}, env).advice("a")
+    assert """gr config set sandbox.allow_env '["JAVA_TOOL_OPTIONS"]'""" in line
+    assert not read({}, env, allow_env=["JAVA_*"]).advice("a")
+
+
+def test_only_the_aliases_of_plain_commands_are_copied(home):
+    plain = ["ls -alF --color=auto", "git log --oneline -5", "cd ../.."]
+    secret = ["mysql -phunter", "redis-cli -a hunter", "env A=hunter b", "ls; a hunter", "git -c a.b=hunter"]
+    (home / ".bashrc").write_text("".join(f"alias a='{command}'\n" for command in plain + secret))
+    copy = shell_files({})[".bashrc"]
+    assert [command for command in plain + secret if command in copy] == plain
 
 
 def test_a_variable_that_is_allowed_gives_its_login_alone(read):
@@ -147,7 +251,7 @@ def test_no_password_in_a_url_is_kept(password, form):
 
 @given(st.text(st.sampled_from("ab=:/@[]{}$\"'#;<>-. \n\0")))
 def test_any_text_is_filtered_or_refused(text):
-    for name in "ini", "lines", "toml", "yaml", "xml", "cargo_credentials":
+    for name in "ini", "lines", "toml", "yaml", "xml", "cargo_credentials", "cargo_config", "bundler":
         try:
             assert "SECRET" not in getattr(config_formats, f"filter_{name}")(
                 f"# SECRET\n{text}", LoginFilter(False)
@@ -213,6 +317,8 @@ def test_a_wider_sandbox_has_a_cache_of_its_own_and_an_unused_one_goes(world, co
     wide = box("wide")
     assert not wide.can([f"touch {narrow}/a && test -e {narrow}/.cargo", f"cat {world.home}/secret/file"])
     assert wide.does(where) != narrow
+    # A virtualenv links to uv's Python, which must still be there when a grant has changed the cache.
+    assert wide.does('echo "$UV_PYTHON_INSTALL_DIR"').startswith(str(wide.folder.resolve()))
 
     asyncio.run(caches.remove_unused_caches(world.paths, []))
     assert os.path.exists(narrow)

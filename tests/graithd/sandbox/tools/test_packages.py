@@ -140,6 +140,8 @@ def test_npm(world, level, configure, box, mirror, need, write):
     assert len(mirror.downloads()) == 2
     assert box("second").does(install) == "greet"
     assert not mirror.downloads()
+    tool = """mkdir tool; cd tool; echo '{"name": "tool", "version": "1.0.0", "bin": "a"}' >package.json"""
+    assert first.does(f"{tool}; printf '#!/bin/sh\\necho ran' >a; npm install -g --silent .; tool") == "ran"
     assert "401" in first.run("npm install @corp/closed").output
     assert first.run(FIND_TOKEN).output == ""
 

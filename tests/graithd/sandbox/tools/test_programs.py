@@ -53,7 +53,7 @@ def page_at(port):
 
 def test_shells_and_runtimes(world, level, account, configure, box, need, write):
     need("zsh", "javac", "java", "cc")
-    write(".bashrc", "export API_TOKEN=hidden\nalias hi='echo hello from an alias'\nalias ls=gone\n")
+    write(".bashrc", "export API_TOKEN=hidden\nalias gs='git status'\nalias ls=lsd\n")
     write(".zshrc", "export API_TOKEN=hidden\n")
     write("tools/bin/mine", "#!/bin/sh\necho mine\n", executable=True)
     write("sdk/include/answer.h", "int answer(void);\n")
@@ -77,8 +77,8 @@ def test_shells_and_runtimes(world, level, account, configure, box, need, write)
     assert session.does("java App.java").endswith("from java")
 
     shell = world.terminal("shell", "box", env={"SHELL": shutil.which("bash")})
-    shell.type("hi; ls\r")
-    shell.shows("hello from an alias")
+    shell.type("gs; ls\r")
+    shell.shows("On branch")
     shell.shows("App.java")
 
     if level == "partial":  # It has no /dev/shm of its own.

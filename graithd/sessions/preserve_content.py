@@ -48,7 +48,10 @@ async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) 
     workspace = record.workspace
     try:
         trashed = await _readable(session, str(trash.tree or workspace.path))
-        await session.checkout().keep_side_branches(since=record.created_at.timestamp())
+        if kept := await session.checkout().keep_side_branches(since=record.created_at.timestamp()):
+            notify(
+                Notice(f"what {record.name} committed on other branches is kept as {listed(kept)}", "info")
+            )
         is_moved = workspace.moved_from and os.path.isdir(workspace.path)
         if trash.tree or is_moved or _has_git_folder(workspace):
             await _keep_private_refs(trashed, notify)

@@ -81,6 +81,7 @@ async def _relaunch(
         await SessionContext(session.services, record).sandbox.prepare(
             session_git(record.id, environment.decoded()), notify
         )
+        await session.git_status.catch_up()
     if not record.port:
         with session.services.ports.reserve() as port:
             await session.update(port=port)

@@ -89,6 +89,12 @@ class GitStatus:
         async with self._syncing:
             await self._session.checkout().sync_branch()
 
+    async def catch_up(self) -> None:
+        """Give a sandboxed worktree, whose agent is about to start, the person's refs and git settings."""
+        async with self._syncing:
+            with _log_sync_error(self._session.record):
+                await self._session.checkout().share_refs(at_launch=True)
+
     async def sync_if_moved(self) -> bool:
         """Sync a sandboxed worktree if the agent or the person has committed or staged. Return whether so."""
         if not (self.can_sync and self._session.record.workspace.sandbox_git):
@@ -196,6 +202,8 @@ class GitStatus:
                 if (updates := await checkout.pending_updates()) and updates != self._delivered:
                     self._delivered = updates
                     await checkout.deliver_updates(updates)
+            with _log_sync_error(record):
+                await self._session.checkout().share_refs()
             return None if self._synced_commit == commit else self._divergence
 
 

@@ -158,12 +158,13 @@ class Clone:
         earlier = await self._git.run(self._repo.path, "rev-list", "--walk-reflogs", ref, "--")
         return commit in (self._workspace.base_commit, *earlier.split())
 
-    async def keep_other_branches(self, since: float) -> None:
+    async def keep_other_branches(self, since: float) -> list[str]:
         """Give the user's repository a branch for each extra branch that the agent made commits on.
 
         Only commits that the user would otherwise lose count. `since` is the time at which the session was
-        created. The session's own branch counts too if it existed before the session.
+        created. The session's own branch counts too if it existed before the session. Return their names.
         """
+        names = []
         git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
         listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
         for ref, _, time in (line.partition(" ") for line in listing.split("\n")):
@@ -173,6 +174,8 @@ class Clone:
             if tip := await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
                 name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
                 await git.run(repo, "update-ref", f"refs/heads/{name}", ref)
+                names.append(name)
+        return names
 
     async def users_own_tips(self) -> dict[str, str]:
         """Return the commits at which the user, and not graith, has left the work, by the clone's names."""

@@ -152,10 +152,12 @@ class LinkedClone(Clone):
         [stranded] = await self._tips(self._stranded)
         return await super().users_own_tips() | ({_OUTSIDE: stranded} if stranded else {})
 
-    async def keep_other_branches(self, since: float) -> None:
-        await super().keep_other_branches(since)
+    async def keep_other_branches(self, since: float) -> list[str]:
+        names = await super().keep_other_branches(since)
         if stranded := (await self._tips(self._stranded))[0]:
             await self._git.run(self._repo.path, "update-ref", f"{self._branch}-{stranded[:8]}", stranded)
+            names.append(f"{self._workspace.branch}-{stranded[:8]}")
+        return names
 
     async def last_shown(self) -> str:
         return (await self._tips(self._shown))[0] or str(self._workspace.base_commit)

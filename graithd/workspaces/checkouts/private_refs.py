@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from graithd.workspaces.checkouts.repository_mirror import GivenState
 from graithd.workspaces.checkouts.transfer import PIN_REFS
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.object_store import copy_objects
@@ -43,10 +44,12 @@ class PrivateRefs:
         tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
         listing = await self.confined.run(tree, "for-each-ref", _LISTING, "refs/stash", *spaces)
         users = await self.git.run(self.workspace.repo.path, "for-each-ref", _LISTING, *spaces)
-        found = []
+        found, given = [], GivenState.read(self.workspace).refs
         for line in sorted(set(listing.split("\n")) - {"", *users.split("\n")}):
             ref, target, types, date = line.split(" ")
             name = ref.split("/", 2)[-1]
+            if given.get(ref) == target and name != self.workspace.branch:
+                continue  # The user has had this, and has moved or deleted it since.
             if ref == "refs/stash":
                 stashes = (await self.confined.run(tree, "rev-list", "--walk-reflogs", ref, "--")).split()
                 found += [PrivateRef("stash", str(n), each) for n, each in enumerate(stashes or [target])]

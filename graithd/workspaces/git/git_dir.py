@@ -223,16 +223,20 @@ def _copy_files(source: Path, target: Path, names: re.Pattern[str], copy: _Copy)
             copy(os.path.realpath(file) if file.is_symlink() else file.path, f"{target}/{file.name}")
 
 
-async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:
-    """Fetch, in one request, the objects of `revisions` that a partial clone lacks."""
+async def promisor_remotes(folder: GitDir) -> list[str]:
+    """Return the remotes from which a partial clone gets the objects that it lacks."""
     pattern = r"^remote\..*\.promisor$|^extensions\.partialclone$"
     lines = (await folder.query("config", "--get-regexp", pattern) or "").splitlines()
     entries = (line.partition(" ") for line in lines)
-    remotes = [to if key.startswith("extensions.") else key[7:-9] for key, _, to in entries if to != "false"]
+    return [to if key.startswith("extensions.") else key[7:-9] for key, _, to in entries if to != "false"]
+
+
+async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:
+    """Fetch, in one request, the objects of `revisions` that a partial clone lacks."""
     git = without_store(folder.git).with_config({"fetch.negotiationAlgorithm": "noop"})
     git = git.with_env(GIT_DIR=str(folder.path))
     step, failure = GitStep("Downloading files", report, DOWNLOAD_SILENCE_TIMEOUT), None
-    for remote in dict.fromkeys(remotes):
+    for remote in dict.fromkeys(await promisor_remotes(folder)):
         listing = await folder.pipe("rev-list", "--objects", "--missing=print", "--quiet", *revisions, "--")
         if not (missing := b"".join(line[1:] + b"\n" for line in listing.split() if line[:1] == b"?")):
             return

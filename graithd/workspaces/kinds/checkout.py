@@ -137,6 +137,12 @@ class Checkout:
     async def deliver_updates(self, refspecs: list[str]) -> None:
         """Give the checkout the commits and refs that `pending_updates` has listed."""
 
+    async def share_refs(self, at_launch: bool = False) -> None:
+        """Pass the other branches and the tags between a sandboxed worktree and the user's repository.
+
+        `at_launch` says that the agent is not running. It then gets the user's changed git settings too.
+        """
+
     async def deliver_base(self, base: BaseBranch) -> str:
         """Make the base's commit available in the checkout, and return a name that it has there."""
         return base.commit
@@ -205,11 +211,12 @@ class Checkout:
 
     # Saving what a purge would otherwise lose.
 
-    async def keep_side_branches(self, since: float) -> None:
+    async def keep_side_branches(self, since: float) -> list[str]:
         """Give the user's repository a branch for each extra branch that the agent committed on in a clone.
 
-        `since` is the time at which the session was created.
+        `since` is the time at which the session was created. Return the names of those branches.
         """
+        return []
 
     async def find_private_refs(self, created: float) -> list[PrivateRef]:
         """List the stashes, tags and branches that would be lost with the session's folder."""

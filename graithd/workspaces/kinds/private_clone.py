@@ -109,7 +109,7 @@ class PrivateClone(Checkout):
         return await self._clone().users_own_tips()
 
     def branch_in_repository(self, checked_out: str | None) -> str | None:
-        return self.workspace.branch  # No other branch of the clone becomes a branch of the user's.
+        return self.workspace.branch  # No other branch is sure to follow the agent's.
 
     def needs_export(self, head: str) -> bool:
         return head != self.workspace.base_commit
@@ -149,8 +149,8 @@ class PrivateClone(Checkout):
         await asyncio.to_thread(remove_tree, untrusted)
         return commit
 
-    async def keep_side_branches(self, since: float) -> None:
-        await self._clone().keep_other_branches(since)
+    async def keep_side_branches(self, since: float) -> list[str]:
+        return await self._clone().keep_other_branches(since)
 
     async def find_private_refs(self, created: float) -> list[PrivateRef]:
         return await self._private_refs(created).find(leaving=True)

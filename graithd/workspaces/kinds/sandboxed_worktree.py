@@ -10,11 +10,14 @@ from graithd.workspaces.checkouts import worktree
 from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.linked_clone import LinkedClone
 from graithd.workspaces.checkouts.paired_indexes import fill_index
+from graithd.workspaces.checkouts.published_branches import PublishedBranches
 from graithd.workspaces.checkouts.relink import link_clone
+from graithd.workspaces.checkouts.repository_mirror import RepositoryMirror
 from graithd.workspaces.checkouts.users_worktree import git_file_content
 from graithd.workspaces.checkouts.worktree_guard import add_guard
 from graithd.workspaces.copying.index_file import index_of_new_checkout
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
+from graithd.workspaces.git.git_dir import without_store
 from graithd.workspaces.kinds.checkout import Checkout, Report
 from graithd.workspaces.kinds.private_clone import PrivateClone
 from graithd.workspaces.trash.base import Trash
@@ -37,6 +40,7 @@ class SandboxedWorktree(PrivateClone):
         clone = self._clone(writing=True)
         await self._register(start)
         await clone.make(report, start)
+        await self._mirror.begin()
         await clone.inherit_sparseness()
         warnings = await clone.check_out(start, report)
         listing = await clone.users.folder.pipe("ls-tree", "-r", "-z", start)
@@ -49,6 +53,7 @@ class SandboxedWorktree(PrivateClone):
     async def create_without_files(self, head: str, report: Report) -> None:
         await self._register(head)
         await super().create_without_files(head, report)
+        await self._mirror.begin()
 
     async def finish_copy(self, head: str, report: Report) -> list[str]:
         warnings = await super().finish_copy(head, report)
@@ -87,6 +92,21 @@ class SandboxedWorktree(PrivateClone):
     async def sync_branch(self) -> Divergence | None:
         return await self._clone(writing=True).sync() if self.workspace.is_managed else None
 
+    async def share_refs(self, at_launch: bool = False) -> None:
+        if not (self.workspace.is_managed and self.workspace.is_intact):
+            return
+        if at_launch:
+            await self._mirror.update_settings()
+        published = PublishedBranches(self.git, self.workspace)
+        own_branches = [str(self.workspace.branch), *await published.update()]
+        await self._mirror.update_refs(own_branches, retry=at_launch)
+        await published.copy_upstreams(own_branches)
+
+    async def keep_side_branches(self, since: float) -> list[str]:
+        published = PublishedBranches(self.git, self.workspace)
+        await published.update()
+        return await published.names() + await super().keep_side_branches(since)
+
     async def mend_objects(self) -> None:
         await self._clone().borrow_objects()
 
@@ -109,6 +129,7 @@ class SandboxedWorktree(PrivateClone):
         files += [
             Path(workspace.path, ".git"),
             workspace.borrowed_objects,
+            Path(self.git_dir, "logs/refs/heads"),  # This changes when the agent deletes a branch.
             *admin.glob("modules/*/HEAD"),
             *admin.glob("modules/*/*/HEAD"),
         ]
@@ -117,6 +138,10 @@ class SandboxedWorktree(PrivateClone):
                 found = file.lstat()
                 stamps[file] = found.st_ino, found.st_mtime_ns, found.st_size
         return stamps
+
+    @property
+    def _mirror(self) -> RepositoryMirror:
+        return RepositoryMirror(without_store(self.git), self.work_git, self.workspace)
 
     def _clone(self, writing: bool = False) -> LinkedClone:
         return LinkedClone(self.git, self.tree_git(writing), self.workspace)

@@ -147,13 +147,13 @@ def test_branch_stays_put_while_the_user_rebases_it(world, box):
 
 
 def test_purge_keeps_the_other_branches_that_it_committed_on(world, box):
-    world.git("branch", "untouched")
+    world.git("branch", "develop")
     mine = box()
-    head = mine.does(f"git switch -qc feature; {commit('a')}")
+    head = mine.does(f"git switch -q develop; {commit('a')}")
     world.gr("delete", "box")
-    world.gr("purge", "box")
-    kept = f"{mine.session['branch']}-feature"
-    assert set(world.git("branch", "--format=%(refname:short)").split()) == {"main", "untouched", kept}
+    kept = f"{mine.session['branch']}-develop"
+    assert f"kept as {kept}" in world.run("purge", "box").stderr
+    assert set(world.git("branch", "--format=%(refname:short)").split()) == {"main", "develop", kept}
     assert world.git("rev-parse", kept) == head
 
 

@@ -287,8 +287,8 @@ def test_a_gc_takes_nothing_that_the_agent_was_given(world, box):
     for command in "branch -D doomed", "tag -d v1", "reflog expire --expire=now --all", "gc --prune=now":
         world.git(*command.split())
     assert doomed not in world.git("cat-file", "--batch-all-objects", "--batch-check")
-    assert mine.does("git fsck --no-dangling; git show v1:packed doomed:loose") == "packed\nloose"
-    shows(world, mine, mine.does("git gc -q; git merge -q --no-edit doomed >&-; git rev-parse HEAD"))
+    assert mine.does(f"git fsck --no-dangling; git show {doomed}:packed {doomed}:loose") == "packed\nloose"
+    shows(world, mine, mine.does(f"git gc -q; git merge -q --no-edit {doomed} >&-; git rev-parse HEAD"))
     world.git("fsck")
     world.gr("delete", "box")
     world.gr("purge", "box")

@@ -8,6 +8,8 @@ import shlex
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.obeyed_paths import narrow_bare_repository
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.ssh_includes import included_files
 from graithd.state.sandbox_tools.features import grant_command
@@ -55,6 +57,7 @@ class PushAccess:
         self._git, self._repo_path, self._in_force, self._settings = git, repo_path, in_force, settings
         self._ssh_urls: list[str] = []
         self._http_urls: list[str] = []
+        self._folders: list[str] = []  # These remotes are on this machine's disk.
 
     async def find_remotes(self) -> None:
         urls = [value for key, value in self._in_force if _REMOTE_KEY.fullmatch(key)]
@@ -71,6 +74,8 @@ class PushAccess:
                 with contextlib.suppress(ValueError):
                     if urlsplit(url).hostname in netrc or has_helper or without_login(url) != url:
                         self._http_urls.append(url)
+            elif os.path.isabs(path := os.path.expanduser(url.removeprefix("file://"))):
+                self._folders += [os.path.realpath(path)] if os.path.isdir(path) else []
 
     def advice(self, session: str) -> str:
         """Return one line that says how to let a session push, or "" if it lacks nothing."""
@@ -82,6 +87,23 @@ class PushAccess:
         if "ssh" in missing and (add_key := self._add_key_command()):
             command = f"{add_key} && {command}"
         return f"A sandbox has no git login. To let agents push, run this outside any session: {command}"
+
+    def disk_advice(self, session: str) -> str:
+        """Return one line that says how to let a session use the remotes on disk, or "" if it can."""
+        commands = []
+        for folder in dict.fromkeys(self._folders):
+            # A push to a checkout would take the right to change its files, so only a fetch is offered.
+            is_bare = narrow_bare_repository(folder) != [folder]
+            grants = self._settings.write if is_bare else self._settings.read + self._settings.write
+            if not covering_grant(grants, os.path.join(folder, "objects" if is_bare else ".git")):
+                commands.append(
+                    f"gr sandbox allow {shlex.quote(folder)}{' --write' if is_bare else ''} --repo"
+                )
+        if not commands:
+            return ""
+        command = " && ".join([*commands, f"gr restart {shlex.quote(session)}"])
+        cause = "A sandbox cannot reach a remote on disk"
+        return f"{cause}. To let agents use it, run this outside any session: {command}"
 
     async def git_settings(self, session: str, store: Path) -> GitSettings:
         """Return the git settings that log a sandbox in, or that print `advice` when a login is missed.

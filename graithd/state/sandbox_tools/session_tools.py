@@ -104,7 +104,7 @@ class SessionTools:
             self._folder / "tools.json", json.dumps(prepared._asdict()).encode(), sync=False, sole_writer=True
         )
         self._prepared = prepared
-        return [line for line in (push.advice(name), *prepared.mirror_advice) if line]
+        return [line for line in (push.advice(name), push.disk_advice(name), *prepared.mirror_advice) if line]
 
     @property
     def mirror_advice(self) -> list[str]:

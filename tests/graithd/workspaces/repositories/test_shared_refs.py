@@ -7,6 +7,7 @@ import pytest
 from graithd.workspaces.checkouts.published_branches import is_free_name
 from tests.graithd.sandbox.conftest import box, configure
 from tests.graithd.sandbox.test_clone import commit
+from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
 __all__ = ["box", "configure"]
@@ -65,15 +66,17 @@ def test_the_persons_later_refs_and_settings_reach_the_agent(world, box):
     assert world.git("for-each-ref", "--format=%(refname)").split() == ["refs/heads/main", kept]
 
 
-def test_the_agents_new_branches_and_upstreams_reach_the_person(world, box):
+def test_the_agents_new_branches_and_upstreams_reach_the_person(world, configure):
     remote = world.home / "remote.git"
     world.git("clone", "--bare", world.repo, remote)
     world.git("remote", "add", "origin", remote)
     world.git("tag", "v1")
-    mine = box()
-    branch = mine.session["branch"]
+    hint = world.run("new", "box", "--agent", "box", "--background").stderr
+    assert f"gr sandbox allow {remote} --write --repo && gr restart box" in hint
     world.gr("sandbox", "allow", remote, "--write", "--repo")
     world.gr("restart", "box")
+    mine = SandboxedSession(world, "box")
+    branch = mine.session["branch"]
 
     def person_has(name, expected):
         listing = "for-each-ref", "--format=%(objectname)", f"refs/heads/{name}"

@@ -188,7 +188,7 @@ def revoke(
 @click.option("--session", type=SESSION, metavar="NAME", help="List only what applies to this session.")
 @pass_client
 def list_allowances(client: Client, session: str | None) -> CommandOutput:
-    """List what has been allowed, the hosts that were refused, and files saved in a sandbox."""
+    """List allowances, refused hosts, and files saved in a sandbox."""
     found = client.request(wire.ListAllowances(session))
     width = max((len(tilde(each.target)) for each in found.allowed), default=0)
     lines = [f"{each.kind:5}  {tilde(each.target):{width}}  {_place(each)}" for each in found.allowed]

@@ -160,7 +160,11 @@ def test_old_sessions_purge_and_leave_nothing(world, golden):
         )
         world.gr("delete", name)
     world.gr("purge", "--all")
-    assert traces(world, [each["id"] for each in live.values()]) == []
+    # The built-in agent's conversations outlast a purge, with a sandbox as without one.
+    conversations = world.paths.data / "agent/sandboxed/sessions"
+    assert list(conversations.glob("*/conversations/*.jsonl"))
+    left = traces(world, [each["id"] for each in live.values()])
+    assert [name for name in left if not name.startswith(str(conversations))] == []
     refs = world.git("for-each-ref", "--format=%(refname)").split()
     assert [ref for ref in refs if not ref.startswith(KEPT_REFS)] == ["refs/heads/feature", "refs/heads/main"]
     assert any(ref.endswith("/tag/deleted-boxed-tag") for ref in refs)

@@ -162,8 +162,7 @@ class World:
         return process
 
     def new(self, name, *args, **options):
-        plain = not (self.wrapper or options.get("env"))
-        if "graithd" in self.warm and plain and not self.paths.daemon_lock.exists():
+        if "graithd" in self.warm and not options.get("env") and not self.paths.daemon_lock.exists():
             self._fork_daemon()
         return self.json("new", name, *args, **options)
 
@@ -172,7 +171,7 @@ class World:
         self.paths.make_run_dir()
         with open(os.devnull, "r+") as nothing, self.paths.stderr.open("ab") as errors:
             stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
-            daemon = warm.Fork([], self.repo, self.env, stdio, warm.DAEMON, program="graithd")
+            daemon = warm.Fork([], self.repo, self.env, stdio, warm.DAEMON, self.wrapper, "graithd")
         self._forked_daemons.append(daemon)
         until(lambda: self.paths.socket.exists() or daemon.poll() is not None)
 

@@ -77,7 +77,7 @@ async def _ask(dialogs: TerminalDialogs, settings: BuiltinConfig, request: OpenA
         case "search":
             question = "Search all your conversations? This sandboxed session can read what is found."
             if await dialogs.confirm(question, request.argument):
-                from gr.agent.frontends.repl.commands.conversation import show_matches
+                from gr.agent.frontends.repl.search_results import show_matches
 
                 await show_matches(dialogs, request.argument)
         case "mcp-login" | "mcp-logout":

@@ -31,7 +31,7 @@ REST_FACTOR = 2
 MAX_SNAPSHOT_BYTES = 16 << 20
 
 
-class SharedFiles(NamedTuple):
+class CommonFiles(NamedTuple):
     """The files in which two sessions, or a session and its base, conflict or overlap."""
 
     sessions: tuple[str, ...]  # These are session ids. A single id means a conflict with the base.
@@ -41,8 +41,8 @@ class SharedFiles(NamedTuple):
 class ConflictReport(NamedTuple):
     """The conflicts found, and the overlaps: files that two sessions change and that merge cleanly."""
 
-    conflicts: list[SharedFiles]
-    overlaps: list[SharedFiles]
+    conflicts: list[CommonFiles]
+    overlaps: list[CommonFiles]
 
 
 @dataclass
@@ -190,7 +190,7 @@ class _RepositoryScanner:
     async def _build_report(self, order: list[str], merges: Path, problems: list[str]) -> ConflictReport:
         snapshots = [self.snapshots[key] for key in order]
         conflicts = [
-            SharedFiles((each.work.record.id,), each.conflicts) for each in snapshots if each.conflicts
+            CommonFiles((each.work.record.id,), each.conflicts) for each in snapshots if each.conflicts
         ]
         overlaps, pairs, bases_after = [], dict[Hashable, list[str]](), dict[str, str]()
         sharing = shared_paths([(each.paths, each.folders) for each in snapshots])
@@ -212,9 +212,9 @@ class _RepositoryScanner:
             # the base are not conflicts between the two.
             files = [name for name in pairs[key] if name in shared or name not in a.conflicts + b.conflicts]
             if files:
-                conflicts.append(SharedFiles(ids, files))
+                conflicts.append(CommonFiles(ids, files))
             if clean := sorted(shared - set(files)):
-                overlaps.append(SharedFiles(ids, clean))
+                overlaps.append(CommonFiles(ids, clean))
         self._pairs = pairs
         return ConflictReport(conflicts, overlaps)
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from graithd.flows import review
-from graithd.flows.merge.conflicts import SharedFiles
+from graithd.flows.merge.conflicts import CommonFiles
 from graithd.flows.merge.dry_run import check_session
 from graithd.flows.merge.sync import sync
 from graithd.server.authority import ANYONE, FAMILY, PERSON, UNSANDBOXED
@@ -52,7 +52,7 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
     for problem in [] if sandboxed_id else problems:
         call.peer.send(Notice(problem))
 
-    def named(contacts: list[SharedFiles]) -> list[wire.FileOverlap]:
+    def named(contacts: list[CommonFiles]) -> list[wire.FileOverlap]:
         own = (each for each in contacts if not sandboxed_id or sandboxed_id in each.sessions)
         return [wire.FileOverlap([*map(registry.name_of, each.sessions)], each.files) for each in own]
 

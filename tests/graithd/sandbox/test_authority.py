@@ -197,7 +197,7 @@ def test_no_unconfined_setup_runs_its_unmerged_work_unless_the_person_says_so(wo
     for flags in ("--base", "box"), ("--base", branch), ("--base", head), ("--branch", "copy"):
         assert "--trust-work" in world.refused("new", "a", "--agent", "free", *flags)["hint"]
     world.new("unrelated", "--agent", "free", "--base", "feature")
-    world.configure(f"{script_runner_config()}\n{free}")
+    world.configure(f"[sandbox]\nenabled = false\n{script_runner_config()}\n{free}")
     world.gr("daemon", "reload")
     assert "--trust-work" in world.refused("fork", "box", "a")["hint"]
     assert world.refused("fork", "box", "a", "--trust-work", env=world.probe().env)["code"] == "forbidden"

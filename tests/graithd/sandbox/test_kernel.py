@@ -43,11 +43,13 @@ def test_why_agrees_with_the_kernel(world, configure, box):
         "private/a",
         ".ssh/id_rsa",
         ".aws/credentials",
-        ".bashrc",
+        ".zlogin",
     )
     files = [put(home / name) for name in names]
+    put(home / ".bashrc", "export KEY=heron")
     configure('read_dirs = ["~/docs"]\nwrite_dirs = ["~/out-?"]')
     other, mine = box("other"), box()
+    assert "heron" not in mine.does("cat ~/.bashrc")  # The sandbox has one of its own.
     (home / "docs/link").symlink_to(home / ".ssh/id_rsa")
     (home / "docs/out").symlink_to(home / "out-1/a")
     files += [

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from graithd.state.sandbox_tools.config_formats import parse_ini
 
 _PROJECT_FILES = "pyproject.toml", "uv.toml", "*requirements*.txt", "requirements/*.txt"
-_OPTION = re.compile(r"""^[ \t]*(?:-i|--(?:extra-)?index-url)[ \t=]*["']?([^\s"']+)""", re.MULTILINE)
+_OPTION = re.compile(r"""^[ \t]*(?:-i|--(extra-)?index-url)[ \t=]*["']?([^\s"']+)""", re.MULTILINE)
 
 
 class PythonIndex(NamedTuple):
@@ -22,6 +22,7 @@ class PythonIndex(NamedTuple):
     tool: Literal["pip", "uv", ""]
     url: str
     name: str = ""
+    is_main: bool = False  # It stands in for PyPI, and may be a mirror of it.
 
 
 class PythonIndexes:
@@ -48,8 +49,11 @@ class PythonIndexes:
                 ):
                     self.found.append(PythonIndex("", str(source.get("url"))))
             elif name.endswith(".txt"):
-                for url in _OPTION.findall(text):
-                    self.found += PythonIndex("pip", url), PythonIndex("uv", url)
+                for extra, url in _OPTION.findall(text):
+                    self.found += (
+                        PythonIndex("pip", url, "", not extra),
+                        PythonIndex("uv", url, "", not extra),
+                    )
         return self.found[before:]
 
     def add_variables(self, env: dict[str, str]) -> None:
@@ -62,22 +66,26 @@ class PythonIndexes:
     def closing_variables(self, is_locked: Callable[[PythonIndex], bool]) -> dict[str, str]:
         """Return the variables that put a locked index in the place of PyPI, for each tool that has one."""
         names = {"pip": ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"], "uv": ["UV_DEFAULT_INDEX"], "": []}
-        return {name: index.url for index in filter(is_locked, self.found) for name in names[index.tool]}
+        # The last one wins. A main index may be open to all, and only share its host with a private one.
+        locked = sorted(filter(is_locked, self.found), key=lambda index: not index.is_main)
+        return {name: index.url for index in locked for name in names[index.tool]}
 
     def _add_uv(self, document: dict[str, Any]) -> None:
         for table in document, document.get("pip", {}):
             self._add_settings("uv", table)
         for index in document.get("index", []):
             url, name = str(index["url"]), str(index.get("name", ""))
-            self.found.append(PythonIndex("" if index.get("explicit") else "uv", url, name))
+            self.found.append(
+                PythonIndex("" if index.get("explicit") else "uv", url, name, bool(index.get("default")))
+            )
 
     def _add_settings(self, tool: Literal["pip", "uv"], table: dict[str, Any]) -> None:
         table = {key.replace("_", "-"): value for key, value in table.items()}
         if table.get("keyring-provider", "") not in ("", "disabled"):
             self.keyring_tools.add(tool)
-        for value in table.get("index-url", ""), table.get("extra-index-url", ""):
-            urls = value.split() if isinstance(value, str) else value
-            self.found += (PythonIndex(tool, str(url)) for url in urls)
+        for key in "index-url", "extra-index-url":
+            urls = value.split() if isinstance(value := table.get(key, ""), str) else value
+            self.found += (PythonIndex(tool, str(url), is_main=key == "index-url") for url in urls)
 
 
 def project_files(checkout: Path) -> Iterator[Path]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from graithd.workspaces.changes.uncommitted import read_changes
 from graithd.workspaces.checkouts.divergence import Divergence
 from graithd.workspaces.checkouts.private_refs import PrivateRefs, describe_refs, describe_submodule_commits
+from graithd.workspaces.git.git_dir import is_mid_operation
 from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.workspace import Workspace
 
@@ -18,7 +19,7 @@ class TreeStatus(NamedTuple):
     error: str | None = None
     commit: str | None = None
     divergence: Divergence | None = None
-    unsaved: tuple[str, ...] = ()  # These phrases come from `describe_unsaved_refs`.
+    unsaved: tuple[str, ...] = ()  # Most of these phrases come from `describe_unsaved_refs`.
 
 
 async def read_status(
@@ -29,10 +30,14 @@ async def read_status(
     unpushed = 0
     if changes.head and changes.head != workspace.base_commit:
         # Commits that the base has are not the session's, pushed or not.
-        known = workspace.base_commit, workspace.base_branch and f"refs/heads/{workspace.base_branch}"
+        # A sandboxed agent can commit on its copy of the base, and has the user's as a remote branch.
+        base = None if workspace.needs_confined_git else workspace.base_branch
+        known = workspace.base_commit, base and f"refs/heads/{base}"
         counting = "--count", "--ignore-missing", changes.head, "--not", "--remotes", *filter(None, known)
         unpushed = int(await tree_git.run(workspace.path, "rev-list", *counting, "--"))
     unsaved = await describe_unsaved_refs(git, tree_git, workspace, created, changes.head)
+    if workspace.sandbox_git and is_mid_operation(workspace.sandbox_git):
+        unsaved.append("an unfinished merge or rebase")  # The user's own git does not show this.
     return TreeStatus(
         changes.branch, bool(changes.paths), unpushed, commit=changes.head, unsaved=tuple(unsaved)
     )

@@ -29,12 +29,6 @@ def with_marked_last(path: str) -> str:
     return os.pathsep.join(sorted(path.split(os.pathsep), key=is_suspect))
 
 
-def leads_out_of_marked_checkout(path: Path) -> bool:
-    """Whether a symlink that an agent could have made takes a path out of the checkout that it is in."""
-    holders = map(os.path.dirname, links_on_the_way(str(path)))
-    return any(map(is_in_marked_checkout, holders)) and not is_in_marked_checkout(os.path.realpath(path))
-
-
 @contextlib.contextmanager
 def held_open(file: Path, checkout: Path) -> Iterator[Path]:
     """Yield a path for reading a file of a checkout, which no agent can swap for a link to another file."""

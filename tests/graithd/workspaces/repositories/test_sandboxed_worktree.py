@@ -13,6 +13,7 @@ from tests.graithd.sandbox.conftest import box, configure
 from tests.graithd.sandbox.test_clone import commit
 from tests.graithd.workspaces.repositories import kinds
 from tests.graithd.workspaces.repositories.kinds import files_of, write
+from tests.graithd.workspaces.repositories.test_merge_rules import sign_with_ssh
 from tests.support.box import SandboxedSession, forbid_namespaces
 from tests.support.waiting import until
 
@@ -175,6 +176,7 @@ def test_conflicts_are_shared_and_a_commit_in_the_midst_of_one_is_kept(world, bo
     mine.run("git merge --abort; git rebase o")
     shows(world, mine, mine.does("git rev-parse o"))
     person_sees("UU README")
+    assert world.info("box")["unsaved"][-1] == "an unfinished merge or rebase"
     assert world.git("show", ":3:README", cwd=tree) == "m"
     (tree / "README").write_text("both\n")
     world.git("add", "README", cwd=tree)
@@ -254,6 +256,26 @@ print(sys.stdin.read() if sys.argv[1] == "clean" else open(files[-1]).read(), en
     world.git("merge-tree", "--write-tree", "HEAD", world.commit(world.repo, "README", "other\n"), cwd=tree)
     assert {*log.read_text().split()} == {"textconv", "command", "merge", "clean"} and not marker.exists()
     assert world.git("config", "--local", "--list").count("includeif") == 1
+
+
+@slow
+def test_unsigned_commits_are_named_by_gr_pr_and_a_commit_on_the_base_is_unpushed(world, box):
+    world.git("clone", "--bare", ".", origin := world.root / "origin.git")
+    world.git("remote", "add", "origin", origin)
+    sign_with_ssh(world)
+    (gh := world.home / "gh").write_text("#!/bin/sh\necho URL\n")
+    gh.chmod(0o755)
+    mine, env = box(), {"PATH": f"{world.home}:{world.env['PATH']}"}
+    mine.does(commit("a"))
+    advice = re.search("unsigned commits.*`git (.*?)`", world.run("pr", "box", env=env).stderr)
+    world.git(*advice[1].split(), cwd=mine.tree)
+    assert "unsigned" not in world.run("pr", "box", "--force", env=env).stderr
+    assert "gpgsig" in world.git("cat-file", "commit", mine.session["branch"], cwd=origin)
+
+    theirs = world.commit(world.repo, "theirs")
+    until(lambda: world.info("box") and mine.does("git rev-parse main") == theirs)
+    mine.does(f"git switch -q main; {commit('b')}")
+    until(lambda: world.info("box")["unpushed_count"] == 1)
 
 
 @slow

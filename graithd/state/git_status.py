@@ -181,7 +181,10 @@ class GitStatus:
             try:
                 self._divergence = await self._session.checkout().sync_branch()
             except (GraithError, OSError) as error:
-                self._divergence = Divergence("failed", f"graith will try again, since {error}")
+                failure = Divergence("failed", f"graith will try again, since {error}")
+                if failure == self._divergence:  # Each attempt writes an index, which would start the next.
+                    self._head_stamp = self._session.checkout().head_stamp()
+                self._divergence = failure
                 raise
         return not self._divergence
 

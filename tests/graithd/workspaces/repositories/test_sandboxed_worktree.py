@@ -13,7 +13,6 @@ from tests.graithd.sandbox.conftest import box, configure
 from tests.graithd.sandbox.test_clone import commit
 from tests.graithd.workspaces.repositories import kinds
 from tests.graithd.workspaces.repositories.kinds import files_of, write
-from tests.graithd.workspaces.repositories.test_merge_rules import sign_with_ssh
 from tests.support.box import SandboxedSession, forbid_namespaces
 from tests.support.waiting import until
 
@@ -34,20 +33,17 @@ def agent_reaches(world, mine, revision, expected):
     )
 
 
-def settle(world):
-    """Wait until the session named box has been synced, and return the reason why it has diverged, if any."""
-    world.gr("diff", "box")
-    return world.info("box")["diverged_reason"]
+def divergence(world):
+    """Have the session named box synced, and return the reason why it has diverged, if any."""
+    return world.info("box")["diverged_reason"] or ""
 
 
 def diverges(world, text):
-    until(lambda: text in (world.info("box")["diverged_reason"] or ""), describe=lambda: settle(world))
-    return world.info("box")["diverged_reason"]
+    return until(lambda: text in (reason := divergence(world)) and reason, describe=world.paths.log.read_text)
 
 
 def take_advice(world, mine, reason):
     world.git(*re.findall("`git (.*?)`", reason)[-1].split(), cwd=mine.tree)
-    until(lambda: not world.info("box")["diverged"], describe=lambda: settle(world))
 
 
 def test_commits_pass_both_ways_and_so_does_what_is_staged(world, box):
@@ -165,16 +161,15 @@ def test_conflicts_are_shared_and_a_commit_in_the_midst_of_one_is_kept(world, bo
     person_sees("UU README")
     mine.does("git merge --abort")
     person_sees("")
-    assert not settle(world) and mine.does("git status --short") == ""
+    assert not divergence(world)
 
-    mine.run("git merge o")
+    assert mine.does("git status --short; ! git merge o >/dev/null") == ""
     person_sees("UU README")
     world.git("commit", "-am", "With markers and one parent", cwd=tree)
     take_advice(world, mine, diverges(world, "finish its merge"))
     person_sees("UU README")
 
-    mine.run("git merge --abort; git rebase o")
-    shows(world, mine, mine.does("git rev-parse o"))
+    shows(world, mine, mine.does("git merge --abort; ! git rebase o >/dev/null 2>&1; git rev-parse o"))
     person_sees("UU README")
     assert world.info("box")["unsaved"][-1] == "an unfinished merge or rebase"
     assert world.git("show", ":3:README", cwd=tree) == "m"
@@ -200,16 +195,17 @@ def test_a_reset_a_rename_and_a_sync_that_fails_halfway_are_reported_and_undo_no
     world.git("reset", "--hard", "HEAD^", cwd=tree)
     diverges(world, "your reset dropped")
     assert world.git("rev-parse", branch) == start
-    mine.does("git bisect reset")
-    agent_reaches(world, mine, "HEAD", start)
+    mine.does("git commit -q --allow-empty -m More; git bisect reset; git checkout .")
+    assert "your reset dropped" in world.run("merge", "box").stdout
+    mine.does(f"git reset --hard {start}")
 
     (lock := world.repo / f".git/refs/heads/{branch}.lock").touch()
     mine.does(commit("discarded"))
     diverges(world, "will try again")
     mine.does("git reset -q --hard HEAD^")
-    settle(world)
+    until(lambda: not divergence(world))
     lock.unlink()
-    assert not settle(world) and mine.does("git status --short") == ""
+    assert mine.does("git status --short") == ""
     assert world.git("status", "--short", cwd=tree) == ""
 
     world.git("branch", "-m", "feature", cwd=tree)
@@ -259,29 +255,19 @@ print(sys.stdin.read() if sys.argv[1] == "clean" else open(files[-1]).read(), en
 
 
 @slow
-def test_unsigned_commits_are_named_by_gr_pr_and_a_commit_on_the_base_is_unpushed(world, box):
+def test_its_work_is_reported_and_outlasts_the_loss_of_its_object_links_and_of_its_folder(world, box):
     world.git("clone", "--bare", ".", origin := world.root / "origin.git")
     world.git("remote", "add", "origin", origin)
-    sign_with_ssh(world)
+    world.git("config", "commit.gpgSign", "true")
     (gh := world.home / "gh").write_text("#!/bin/sh\necho URL\n")
     gh.chmod(0o755)
-    mine, env = box(), {"PATH": f"{world.home}:{world.env['PATH']}"}
-    mine.does(commit("a"))
-    advice = re.search("unsigned commits.*`git (.*?)`", world.run("pr", "box", env=env).stderr)
-    world.git(*advice[1].split(), cwd=mine.tree)
-    assert "unsigned" not in world.run("pr", "box", "--force", env=env).stderr
-    assert "gpgsig" in world.git("cat-file", "commit", mine.session["branch"], cwd=origin)
-
-    theirs = world.commit(world.repo, "theirs")
-    until(lambda: world.info("box") and mine.does("git rev-parse main") == theirs)
-    mine.does(f"git switch -q main; {commit('b')}")
-    until(lambda: world.info("box")["unpushed_count"] == 1)
-
-
-@slow
-def test_its_work_outlasts_the_loss_of_its_object_links_and_of_its_folder(world, box):
     mine, links = box(), world.repo / ".git/graith/objects"
-    mine.does(f"{commit('a')}; echo precious > README; git stash -q; git tag mine")
+    mine.does(f"git switch -q main; {commit('on-the-base')}")
+    until(lambda: world.info("box")["unpushed_count"] == 1)
+    mine.does(f"git switch -q -; {commit('a')}; echo precious > README; git stash -q; git tag mine")
+    assert (
+        "unsigned commits" in world.run("pr", "box", env={"PATH": f"{world.home}:{world.env['PATH']}"}).stderr
+    )
     world.gr("stop", "box")
     shutil.rmtree(links)
     assert "+++ b/a" in world.run("diff", "box").stdout

@@ -64,10 +64,10 @@ def test_a_sandboxed_sessions_stash_tags_and_branches_are_shown_and_outlast_it(w
     box = SandboxedSession(world, "a")
     commits = box.does("""
         for text in one two; do echo $text > README; git stash -q; git rev-parse stash; done
-        git switch -qc side; git commit -q --allow-empty -m Tagged; git tag -am Note v1; git rev-parse HEAD
+        git switch -qc trunk; git commit -q --allow-empty -m Tagged; git tag -am Note v1; git rev-parse HEAD
         git reset -q --hard HEAD^; git commit -q --allow-empty -m Side; git rev-parse HEAD; git switch -q -
     """).split()
-    until(lambda: world.info("a")["unsaved"] == ["2 stashes", "the tag v1", "the branch side"])
+    until(lambda: world.info("a")["unsaved"] == ["2 stashes", "the tag v1", "the branch trunk"])
     assert "2 stashes, the tag v1" in world.gr("list")
     world.commit(box.tree, "work")
     assert "2 stashes" in world.run("merge", "a", "--delete").stdout + world.run("prune").stderr

@@ -17,6 +17,7 @@ from graithd.workspaces.checkouts.transfer import (
     CONFINED_STEP,
     QUIET_PUSH,
     ContentTransfer,
+    partial_clone_refspecs,
     receive_pack_option,
 )
 from graithd.workspaces.git.git_dir import (
@@ -149,6 +150,7 @@ class Clone:
                 *leases,
                 receive_pack_option(self._confined, Path(self._admin)),
             )
+            refspecs = refspecs + await partial_clone_refspecs(own)
             await own.run(*QUIET_PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
 
     async def _users_ref_was_at(self, ref: str, commit: str) -> bool:

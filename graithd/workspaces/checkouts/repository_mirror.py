@@ -4,6 +4,7 @@ What the agent was last given is recorded outside its reach. That tells the user
 on, from the agent's own, which stay.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -15,13 +16,14 @@ from graithd.workspaces.checkouts.transfer import (
     CONFINED_STEP,
     QUIET_PUSH,
     ContentTransfer,
+    partial_clone_refspecs,
     receive_pack_option,
 )
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.git_dir import GitDir, download_blobs, is_mid_operation, promisor_remotes
 from graithd.workspaces.git.remotes import LOCAL_BRANCHES
-from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.git.runner import GitError, GitRunner
 from graithd.workspaces.workspace import Workspace, update_file
 
 _PATTERN_FILES = "info/exclude", "info/attributes"
@@ -91,9 +93,13 @@ class RepositoryMirror:
                 for name in changed
                 if name not in own and not (is_busy and name.startswith(LOCAL_BRANCHES))
             }
-            agreed = await self._pass_on(wanted, given.refs) if wanted else {}
-            given.refs = {name: target for name, target in (given.refs | agreed).items() if target}
             given.stamp = stamp
+            try:
+                agreed = await self._pass_on(wanted, given.refs) if wanted else {}
+            except GitError:
+                given.write(self._workspace)  # The next change or launch tries again, and not every call.
+                raise
+            given.refs = {name: target for name, target in (given.refs | agreed).items() if target}
         given.write(self._workspace)
 
     async def update_settings(self) -> None:
@@ -134,8 +140,9 @@ class RepositoryMirror:
                 )
         for start in range(0, len(refspecs), _REFS_PER_PUSH):
             batch = dict([*refspecs.items()][start : start + _REFS_PER_PUSH])
-            await self._deliver_content([*batch], given)
-            agreed |= {name: wanted[name] for name in await self._push(batch)}
+            with contextlib.suppress(GitError):  # Content that one branch lacks must not hold up the rest.
+                await self._deliver_content([*batch], given)
+            agreed |= {name: wanted[name] for name in await self._push(batch) if name in wanted}
         return agreed
 
     async def _deliver_content(self, refspecs: list[str], given: dict[str, str]) -> None:
@@ -151,9 +158,8 @@ class RepositoryMirror:
         """Push refspecs, each with its option, and return the refs that the agent's git has accepted."""
         receiver = receive_pack_option(self._agents.git.with_config(_RECEIVING), self._agents.path)
         options = "--no-quiet", "--porcelain", "--no-follow-tags", "--no-thin", receiver, *refspecs.values()
-        report = await self._users.git.pipe(
-            self._users.cwd, *QUIET_PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP, ok_status=1
-        )
+        command = *QUIET_PUSH, *options, os.sep, *refspecs, *await partial_clone_refspecs(self._users)
+        report = await self._users.git.pipe(self._users.cwd, *command, step=CONFINED_STEP, ok_status=1)
         rows = (line.split("\t") for line in os.fsdecode(report).split("\n") if "\t" in line)
         return [refspec.partition(":")[2] for flag, refspec, *_ in rows if flag != "!"]
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from graithd.workspaces.git import gitconfig, lfs
-from graithd.workspaces.git.git_dir import QUIET_FETCH, GitDir, init_git_dir, server_command
+from graithd.workspaces.git.git_dir import QUIET_FETCH, GitDir, init_git_dir, promisor_remotes, server_command
 from graithd.workspaces.git.runner import CONFINED_SILENCE_TIMEOUT, GitRunner, GitStep
 from graithd.workspaces.git.submodules import (
     RepositoryLocation,
@@ -43,6 +43,18 @@ def receive_pack_option(confined: GitRunner, git_dir: Path) -> str:
     # A submodule's `core.worktree` is relative, and leads nowhere unless the git folder is at its usual path.
     serve = f"--work-tree={git_dir}", "receive-pack", str(git_dir)
     return f"--receive-pack={server_command(confined.with_config(settings), *serve)} #"
+
+
+async def partial_clone_refspecs(source: GitDir) -> list[str]:
+    """Return the refspecs to add to a push from `source` to a copy of it, if it is a partial clone.
+
+    Git 2.39 hangs when it receives a push in which each ref names an object that it has from its promisor
+    remote. A new blob is never one of those.
+    """
+    if not await promisor_remotes(source):
+        return []
+    blob = await source.pipe("hash-object", "-w", "--stdin", input=os.urandom(16))
+    return [f"+{blob.decode().strip()}:refs/graith/nonce"]
 
 
 @dataclass

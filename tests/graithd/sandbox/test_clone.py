@@ -1,6 +1,7 @@
 """A sandboxed session's private git folder, and the git commands that graith runs in it."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -190,7 +191,11 @@ def test_partial_and_shallow_repositories(world, configure, box):
         world.git("clone", option, f"file://{origin}", world.home / name)
     world.commit(origin, "newer", "fresh\n")
     configure('read_dirs = ["~/origin"]')
-    assert box("partial", cwd=world.home / "partial").does("cat newer") == "fresh"
+    partial = box("partial", cwd=world.home / "partial")
+    assert partial.does("cat newer") == "fresh"
+    world.git("branch", "late", "main", cwd=world.home / "partial")
+    if sys.platform == "linux":
+        until(lambda: world.info("partial") and partial.can(["git rev-parse late local/main"]))
     shallow = box("shallow", cwd=world.home / "shallow")
     for name in "ab":
         world.commit(origin, name)

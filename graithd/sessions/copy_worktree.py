@@ -7,9 +7,9 @@ from pathlib import Path
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.workspaces.checkouts.populate import copy_included
-from graithd.workspaces.copying.safe_folder import SafeFolder
 from graithd.workspaces.copying.tree_copy import import_state
 from graithd.workspaces.copying.tree_state import SessionTree, TreeState
+from graithd.workspaces.safe_folder import SafeFolder
 from protocol.messages import Notice
 
 

@@ -15,7 +15,6 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Origin
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces.copying.safe_folder import SafeFolder
 from graithd.workspaces.copying.tree_commit import (
     SnapshotManifest,
     open_commit,
@@ -31,6 +30,7 @@ from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.object_store import copy_objects, temporary_store, with_store
 from graithd.workspaces.git.runner import GitRunner, GitStep
 from graithd.workspaces.git.submodules import RepositoryLocation, pinned_in
+from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.messages import Notice

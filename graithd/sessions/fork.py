@@ -24,9 +24,9 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces.copying.safe_folder import SafeFolder
 from graithd.workspaces.copying.tree_copy import copy_files, export_objects
 from graithd.workspaces.copying.tree_state import read_tree_state
+from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice

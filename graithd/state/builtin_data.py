@@ -20,7 +20,7 @@ from graithd.agents.builtin import BuiltinAdapter
 from graithd.agents.builtin_needs import data_folder
 from graithd.agents.catalog import adapter_for
 from graithd.state.session_context import SessionContext
-from graithd.workspaces.copying.safe_folder import SafeFolder
+from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.workspace import remove_tree
 from protocol.agent_data import (
     PURGED_SANDBOXES,

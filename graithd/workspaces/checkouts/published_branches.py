@@ -4,11 +4,11 @@ import os
 import re
 
 from graithd.workspaces.checkouts.repository_mirror import GivenState, agents_settings
-from graithd.workspaces.copying.safe_folder import SafeFolder
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.remotes import COMMON_DEFAULT_BRANCHES, LOCAL_BRANCHES
 from graithd.workspaces.git.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.workspace import Workspace
 
 _RESERVED_NAME = re.compile(

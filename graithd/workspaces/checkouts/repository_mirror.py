@@ -19,11 +19,11 @@ from graithd.workspaces.checkouts.transfer import (
     partial_clone_refspecs,
     receive_pack_option,
 )
-from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git import gitconfig
 from graithd.workspaces.git.git_dir import GitDir, download_blobs, is_mid_operation, promisor_remotes
 from graithd.workspaces.git.remotes import LOCAL_BRANCHES
 from graithd.workspaces.git.runner import GitError, GitRunner
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.workspace import Workspace, update_file
 
 _PATTERN_FILES = "info/exclude", "info/attributes"

@@ -14,11 +14,11 @@ from typing import Annotated
 import msgspec
 
 from graithd.workspaces.copying.index_file import ObjectId, check_path
-from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.copying.tree_copy import committed_objects, in_batches
 from graithd.workspaces.copying.tree_state import SessionTree, TreeState
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.runner import GRAITH_IDENTITY
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from protocol.errors import GraithError
 from protocol.text import listed
 

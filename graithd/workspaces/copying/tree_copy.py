@@ -13,7 +13,6 @@ from typing import TypeVar
 
 from graithd.cancelling import finish_in_thread
 from graithd.workspaces.copying.index_file import GITLINK_MODE, check_path, encode_index
-from graithd.workspaces.copying.safe_folder import SafeFolder
 from graithd.workspaces.copying.tree_state import (
     COPIED_GIT_FILES,
     COPIED_SETTINGS,
@@ -25,6 +24,7 @@ from graithd.workspaces.copying.tree_state import (
 from graithd.workspaces.git import lfs
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.gitconfig import GitSettings, render
+from graithd.workspaces.safe_folder import SafeFolder
 
 _BATCH_SIZE = 256
 

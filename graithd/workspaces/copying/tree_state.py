@@ -15,12 +15,12 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.workspaces.copying.index_file import GITLINK_MODE, IndexEntry, ObjectId, check_path, read_index
-from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git import lfs
 from graithd.workspaces.git.git_dir import GitDir
 from graithd.workspaces.git.runner import GitError, GitRunner
 from graithd.workspaces.git.submodules import read_submodules
 from graithd.workspaces.git.visible_settings import without_login
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.text import listed

@@ -16,10 +16,10 @@ from graithd.workspaces.checkouts.repository_mirror import RepositoryMirror
 from graithd.workspaces.checkouts.users_worktree import git_file_content
 from graithd.workspaces.checkouts.worktree_guard import add_guard
 from graithd.workspaces.copying.index_file import index_of_new_checkout
-from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git.git_dir import without_store
 from graithd.workspaces.kinds.checkout import Checkout, Report
 from graithd.workspaces.kinds.private_clone import PrivateClone
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.trash.base import Trash
 from graithd.workspaces.trash.sandboxed_worktree_trash import SandboxedWorktreeTrash
 from graithd.workspaces.workspace import remove_tree

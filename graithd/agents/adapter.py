@@ -18,6 +18,7 @@ from protocol.files import write_atomically
 
 _JSON_STRING = r'("(?:\\.|[^"\\])*")'
 _JSON_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_NETWORK_VARIABLE = re.compile(r"(?i:_PROXY$)|_CERT|_CA$|_CLIENT_KEY|_OAUTH_URL$|_TOKEN_URL_OVERRIDE$")
 _TRAILING_COMMA = re.compile(rf"{_JSON_STRING}|,(?=\s*[]}}])")
 
 
@@ -91,7 +92,31 @@ class AccountRecord(msgspec.Struct, frozen=True):
 
     name: str  # This is the JSON file's path in the private home.
     source: str  # This is the user's own file.
-    keys: tuple[str, ...]
+    key: str  # The file has an object under this key.
+    fields: tuple[str, ...]  # These fields of that object identify the account.
+
+
+class CheckedTokens(msgspec.Struct, frozen=True):
+    """The set of tokens in a login file that graith takes from a sandbox only with its vendor's word."""
+
+    adapter: str  # This adapter's `renewal_command` asks the vendor.
+    keys: tuple[str, ...]  # These lead to the set.
+    account: AccountRecord | None = None
+
+
+@dataclass
+class RenewalCommand:
+    """How to make a CLI renew the expired login in a private home, and name its account.
+
+    It runs without a sandbox, and the account may be a stranger's. So it must ask no model, and must run no
+    hook, plugin or MCP server, including those that the account's organization supplies.
+    """
+
+    args: list[str]
+    variables: dict[str, str]
+    input: bytes | None = None  # Unless this is None, the CLI's input stays open.
+    last_reply: bytes = b""  # The CLI has finished when it prints this. Otherwise its files are watched.
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class SharedFile(msgspec.Struct, frozen=True):
@@ -100,14 +125,14 @@ class SharedFile(msgspec.Struct, frozen=True):
     source: str
     is_login: bool = False
     tokens: TokenFormat | None = None  # Without this, nothing ever goes back to the original.
-    account: AccountRecord | None = None
+    check: CheckedTokens | None = None
     overlay: str = ""  # This JSON file's settings are added to those of `source`.
 
     @classmethod
     def login(
-        cls, source: Path, tokens: TokenFormat | None = None, account: AccountRecord | None = None
+        cls, source: Path, tokens: TokenFormat | None = None, check: CheckedTokens | None = None
     ) -> "SharedFile":
-        return cls(str(source), True, tokens, account)
+        return cls(str(source), True, tokens, check)
 
 
 @dataclass
@@ -243,6 +268,13 @@ class Adapter(ABC):
         not depend on any file that a sandbox can write.
         """
 
+    def renewal_command(self, context: LaunchContext) -> RenewalCommand:
+        """Return how the CLI renews a login, if `home` has `CheckedTokens`.
+
+        `context` has the user's own variables.
+        """
+        raise NotImplementedError
+
     def hides_dialog(self, subagent: bool) -> bool:
         """Whether the CLI holds back its permission dialog while a hook waits for a decision."""
         return False
@@ -304,6 +336,11 @@ def without_options(args: list[str], options: dict[str, bool]) -> list[str]:
             kept.append(arg)
         takes_value = options.get(option, False) and not equals
     return kept
+
+
+def network_variables(env: dict[str, Any]) -> dict[str, str]:
+    """Return the variables that say how a CLI reaches its sign-in service: proxies, certificates and URLs."""
+    return {name: str(value) for name, value in env.items() if _NETWORK_VARIABLE.search(name)}
 
 
 def read_json_lines(transcript: Path) -> Iterator[dict[str, Any]]:

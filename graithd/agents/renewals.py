@@ -1,8 +1,8 @@
 """Decides which of a sandbox's changes to its copy of a login are renewed tokens, and merges such copies.
 
 A refresh token works once, so when a sandboxed CLI renews a login, everyone else needs the result. Nothing
-else that a sandbox writes may reach the user's file. No token can be proved genuine without asking its
-vendor, so `is_renewal` checks all that can be checked offline.
+else that a sandbox writes may reach the user's file. Only its vendor can tell whose a token is, so the checks
+here are a first sieve, and the only one for tokens that no vendor can be asked about.
 """
 
 import base64
@@ -11,9 +11,9 @@ import re
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeGuard
 
-from graithd.agents.adapter import TokenFormat, object_at
+from graithd.agents.adapter import CheckedTokens, TokenFormat, object_at
 
 JsonObject = dict[str, Any]
 
@@ -53,20 +53,43 @@ def same_tokens(one: JsonObject, other: JsonObject, form: TokenFormat) -> bool:
     return all(one.get(field) == other.get(field) for field in (form.access, form.refresh))
 
 
-def is_renewal(old: JsonObject, new: JsonObject, form: TokenFormat, was_refused: bool) -> bool:
-    """Whether the tokens `new` can be what the vendor gave in exchange for `old`.
+def has_tokens(tokens: JsonObject, form: TokenFormat) -> bool:
+    return all(_is_token(tokens.get(field)) for field in (form.access, form.refresh))
 
-    A token that names its account must go on naming it. One that does not is believed only when a renewal is
-    to be expected: the old token is about to expire, or `was_refused` to another of its holders.
-    """
-    if same_tokens(old, new, form) or not all(_is_token(new.get(key)) for key in (form.access, form.refresh)):
+
+def may_be_renewal(old: JsonObject, new: JsonObject, form: TokenFormat) -> bool:
+    """Whether `new` has other tokens than `old`, which name no other account. They can still be forged."""
+    if same_tokens(old, new, form) or not has_tokens(new, form):
         return False
     identities = {field: _identity(old.get(field)) for field in (form.access, *form.others)}
-    if any(identity and identity != _identity(new.get(field)) for field, identity in identities.items()):
-        return False
-    expires = old.get(form.expires)
-    is_due = not isinstance(expires, int | float) or expires < (time.time() + DUE_MARGIN) * form.per_second
-    return bool(identities[form.access]) or is_due or was_refused
+    return all(
+        not identity or identity == _identity(new.get(field)) for field, identity in identities.items()
+    )
+
+
+def is_timely(users: JsonObject, new: JsonObject, form: TokenFormat) -> bool:
+    """Whether the user's tokens are refused or about to expire, and the tokens `new` last longer."""
+    if not _is_time(expires := users.get(form.expires)):
+        return True
+    is_due = is_spent(users, form) or expires < (time.time() + DUE_MARGIN) * form.per_second
+    return is_due and _is_time(later := new.get(form.expires)) and later > expires
+
+
+def account_of(
+    tokens: JsonObject, form: TokenFormat, check: CheckedTokens, record: JsonObject | None
+) -> JsonObject:
+    """Return what identifies a login's account, or nothing if that is unknown.
+
+    `record` is the content of the CLI's `AccountRecord`, if it keeps one.
+    """
+    if not check.account:
+        return _identity(tokens.get(form.access))
+    account = {field: object_at(record, check.account.key).get(field) for field in check.account.fields}
+    return account if all(account.values()) else {}
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def take_renewal(document: JsonObject, keys: tuple[str, ...], new: JsonObject, form: TokenFormat) -> None:
@@ -77,7 +100,7 @@ def take_renewal(document: JsonObject, keys: tuple[str, ...], new: JsonObject, f
         if field in tokens and is_valid(new.get(field)):
             tokens[field] = new[field]
     if form.renewed_at in document:
-        document[form.renewed_at] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        document[form.renewed_at] = now()
 
 
 def merge(given: Any, users: Any, own: Any, form: TokenFormat | None = None) -> Any:
@@ -103,7 +126,7 @@ def _is_token(value: object) -> bool:
     return isinstance(value, str) and bool(_TOKEN.fullmatch(value))
 
 
-def _is_time(value: object) -> bool:
+def _is_time(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**53
 
 

@@ -27,6 +27,7 @@ class _Handover(msgspec.Struct):
     notes: dict[str, str]  # Each value is the folder that the sandboxes of a repository share.
     given: dict[str, bytes]  # This has each note's text, by its path in the private home.
     transcripts: dict[str, str]
+    users: dict[str, bytes] = {}  # This has the part of each note that was the user's own.
 
 
 class AgentRecords:
@@ -44,8 +45,9 @@ class AgentRecords:
             for name in self._note_names(folder):
                 self._home.remove(f"{folder}/{name}")
             for name in {path.name for each in (users, shared) for path in each.glob("*.md")}:
-                text = _with_lines(_read(shared / name), _read(users / name))
                 with contextlib.suppress(OSError):
+                    handover.users[f"{folder}/{name}"] = own = _read(users / name)
+                    text = _with_lines(own, _read(shared / name))
                     self._home.write(f"{folder}/{name}", text)
                     handover.given[f"{folder}/{name}"] = text
         if notes or transcripts:
@@ -58,12 +60,14 @@ class AgentRecords:
         except (OSError, msgspec.DecodeError):
             return
         for folder, shared in handover.notes.items():
-            self._collect_notes(folder, Path(shared), handover.given)
+            with contextlib.suppress(OSError):
+                self._collect_notes(folder, Path(shared), handover)
         for folder, users in handover.transcripts.items():
             self._collect_transcripts(folder, Path(users))
         self._handover.unlink(missing_ok=True)
 
-    def _collect_notes(self, folder: str, shared: Path, given: dict[str, bytes]) -> None:
+    def _collect_notes(self, folder: str, shared: Path, handover: _Handover) -> None:
+        given = handover.given
         earlier = {Path(path).name for path in given if path.startswith(f"{folder}/")}
         for name in {*self._note_names(folder), *earlier}:
             old, new = given.get(f"{folder}/{name}", b""), self._home.read(f"{folder}/{name}", MAX_NOTE_SIZE)
@@ -71,7 +75,12 @@ class AgentRecords:
                 continue
             # Another sandbox may have added lines meanwhile, as each does to the index of the notes.
             added = [line for line in _read(shared / name).splitlines() if line not in old.splitlines()]
-            if text := _with_lines(new or b"", b"\n".join(added)):
+            # The user's own lines are not stored, so that they can still change or remove them.
+            users = {*handover.users.get(f"{folder}/{name}", b"").splitlines()}
+            own = b"".join(
+                line for line in (new or b"").splitlines(True) if line.rstrip(b"\r\n") not in users
+            )
+            if text := _with_lines(own, b"\n".join(added)):
                 shared.mkdir(0o700, parents=True, exist_ok=True)
                 write_atomically(shared / name, text, sync=False)
             else:
@@ -83,9 +92,10 @@ class AgentRecords:
             content = self._home.read(f"{folder}/{name}", min(room, MAX_TRANSCRIPT_SIZE)) or b""
             room -= len(content)
             # The user may have gone on with the conversation outside, so their copy is only ever added to.
-            if len(content) > len(old := _read(users / name)) and content.startswith(old):
-                (users / name).parent.mkdir(0o700, parents=True, exist_ok=True)
-                write_atomically(users / name, content, sync=False)
+            with contextlib.suppress(OSError):
+                if len(content) > len(old := _read(users / name)) and content.startswith(old):
+                    (users / name).parent.mkdir(0o700, parents=True, exist_ok=True)
+                    write_atomically(users / name, content, sync=False)
 
     def _note_names(self, folder: str) -> Iterator[str]:
         return (name for name in islice(self._home.files_below(folder, ".md"), MAX_FILES) if "/" not in name)

@@ -2,12 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from graithd.agents.adapter import SharedFile, object_at, read_json
-from graithd.agents.renewals import JsonObject, merge, parse_object, same_tokens, token_sets
+from graithd.agents.adapter import SharedFile
+from graithd.agents.renewals import JsonObject, merge, parse_object
 from graithd.sandbox.untrusted_folder import UntrustedFolder
 
 
@@ -18,7 +17,7 @@ class FileCopy(msgspec.Struct, eq=False):
     name: str
     file: SharedFile
     given: bytes | None = None  # This is the user's file as the copy last had it, or None if there was none.
-    account: Any = None  # The sandboxed CLI named this account when it last got the user's tokens.
+    foreign_token: str = ""  # The vendor has said that this refresh token is another account's.
 
     @property
     def home(self) -> UntrustedFolder:
@@ -36,26 +35,8 @@ class FileCopy(msgspec.Struct, eq=False):
         if own is not None and (users is not None or content is None):
             own = merge(parse_object(self.given) or {}, users or {}, own, form)
             written = content if own == (users or {}) else json.dumps(own).encode()
-        else:
-            own = users
         if written is None:
             self.home.remove(self.name)
         else:
             self.home.write(self.name, written)
         self.given = content
-        if form and any(
-            same_tokens(tokens, object_at(own, *keys), form) for keys, tokens in token_sets(users or {}, form)
-        ):
-            self.account = self._own_account()
-
-    def has_changed_account(self) -> bool:
-        """Whether the sandboxed CLI says that someone has logged it in to another account."""
-        if not (record := self.file.account):
-            return False
-        users = object_at(read_json(Path(record.source)), *record.keys[:-1]).get(record.keys[-1])
-        return self._own_account() not in (self.account, users) and bool(self.account or users)
-
-    def _own_account(self) -> Any:
-        record = self.file.account
-        document = parse_object(self.home.read(record.name)) if record else None
-        return object_at(document, *record.keys[:-1]).get(record.keys[-1]) if record else None

@@ -58,7 +58,7 @@ class Fleet(Services):
     async def remove(self, session: LiveSession) -> None:
         """Remove a session's record, and all that the daemon keeps for it on disk and in memory."""
         await asyncio.to_thread(keep_conversations, session)
-        self.shared_files.forget(session.id)
+        await self.shared_files.forget(session.id)
         await self.collect_from_sandbox(session)
         for folder in self.paths.output, self.paths.tmp, self.paths.sandboxes:
             await asyncio.to_thread(remove_tree, folder / session.id)

@@ -28,9 +28,9 @@ class RefreshLocks:
     def are_held(self) -> bool:
         return bool(self._made)
 
-    def spread(self, places: list[LockPlace]) -> list[LockPlace]:
-        """If a CLI holds the lock in one of the places, take it in the others, and return all of them."""
-        if not any(_is_held(place) for place in places if place not in self._made):
+    def spread(self, places: list[LockPlace], is_renewing: bool) -> list[LockPlace]:
+        """Take the lock in all the places, and return them, if a CLI holds it in one or if `is_renewing`."""
+        if not (is_renewing or any(_is_held(place) for place in places if place not in self._made)):
             return []
         for place in {*places} - self._made:
             with contextlib.suppress(OSError):

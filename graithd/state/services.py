@@ -14,6 +14,7 @@ from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.state.environment import Environments
 from graithd.state.event_log import EventLog
 from graithd.state.in_progress import Creations
+from graithd.state.login_checks import LoginChecker
 from graithd.state.ports import Ports
 from graithd.state.registry import ChangedSessions, Registry
 from graithd.state.retention_clock import RetentionClock
@@ -50,7 +51,10 @@ class Services:
         self.event_log = EventLog(self.registry.name_of)
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
-        self.shared_files = SharedFiles(self.paths.sandboxes, self.registry.records, self.event_log.emit)
+        checker = LoginChecker(self.settings, self.registry, self.environments)
+        self.shared_files = SharedFiles(
+            self.paths.sandboxes, self.registry.records, self.event_log.emit, checker.renew
+        )
         self.nats = NatsState()
         self.ports = Ports(self.registry)
         self.creations = Creations()

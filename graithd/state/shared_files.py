@@ -12,9 +12,9 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -23,6 +23,7 @@ from graithd.agents.adapter import SharedFile, TokenFormat, object_at, read_json
 from graithd.agents.renewals import JsonObject, is_spent, parse_object, token_sets
 from graithd.state.file_copy import FileCopy
 from graithd.state.file_watch import FileWatch
+from graithd.state.login_checks import VendorAnswer
 from graithd.state.refresh_locks import LockPlace, RefreshLocks
 from protocol.files import write_atomically
 from protocol.paths import tilde
@@ -32,13 +33,27 @@ log = logging.getLogger(__name__)
 RECHECK_INTERVAL = 30.0  # Tokens fall due, and folders are made, with no event to say so.
 LOCKED_RECHECK_INTERVAL = 1.0
 REST_FACTOR = 4  # An agent that writes its copy without pause gets at most a fifth of the daemon's time.
+FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 2.0, 600.0
 _RECORD = "copies.json"
+
+
+AskVendor = Callable[[str, FileCopy, JsonObject], Awaitable[VendorAnswer | None]]
+
+
+class _Retry(NamedTuple):
+    delay: float
+    at: float
 
 
 class SharedFiles:
     """The copies of all sandboxes. `emit` adds an event of a session to the event log."""
 
-    def __init__(self, sandboxes: Path, ids: Iterable[str], emit: Callable[[str, str, str], None]) -> None:
+    def __init__(
+        self, sandboxes: Path, ids: Iterable[str], emit: Callable[[str, str, str], None], ask: AskVendor
+    ) -> None:
+        self._ask_vendor = ask
+        self._checks: dict[FileCopy, asyncio.Task[None]] = {}
+        self._retries: dict[FileCopy, _Retry] = {}
         self._sandboxes = sandboxes
         self._emit = emit
         self._copies = {each: copies for each in ids if (copies := self._load(each))}
@@ -86,8 +101,14 @@ class SharedFiles:
             self.synchronize()
             self._watch.wake()
 
-    def forget(self, session_id: str) -> None:
+    async def forget(self, session_id: str) -> None:
+        """Stop following a session whose folder is about to go, once its last renewal has been checked."""
+        copies = self._copies.get(session_id, [])
+        for copy in copies:
+            self._retries.pop(copy, None)
         self.stop_sharing(session_id)
+        while checks := [self._checks[copy] for copy in copies if copy in self._checks]:
+            await asyncio.wait(checks)
         self._copies.pop(session_id, None)
         self._stopped.discard(session_id)
 
@@ -98,29 +119,31 @@ class SharedFiles:
             for copy in copies:
                 by_file[copy.file][copy] = session_id
         # A CLI saves its tokens before it unlocks. So locks are read first, and are released last.
-        held = [
-            place
-            for file, group in by_file.items()
-            for place in self._locks.spread(_lock_places(file, group))
-        ]
+        held = self._spread_locks(by_file)
         for file, group in by_file.items():
             with _logging_errors(file.source):
                 self._synchronize_file(file, group)
-        self._locks.release(but=held)
+        self._locks.release(but=held + (self._spread_locks(by_file) if self._checks else []))
         for session_id in self._stopped & self._copies.keys():
             with _logging_errors(session_id):
                 self._drop_unchanged(session_id)
+
+    def _spread_locks(self, by_file: dict[SharedFile, dict[FileCopy, str]]) -> list[LockPlace]:
+        return [
+            place
+            for file, group in by_file.items()
+            for place in self._locks.spread(
+                _lock_places(file, group), not group.keys().isdisjoint(self._checks)
+            )
+        ]
 
     def _synchronize_file(self, file: SharedFile, copies: dict[FileCopy, str]) -> None:
         content = _users_content(file)
         if (form := file.tokens) and content is not None:
             if (users := parse_object(content)) is None:
                 return  # The user's CLI is writing the file in place.
-            if renewers := _take_renewals(users, form, [*copies]):
-                content = json.dumps(users, indent=2).encode()
-                write_atomically(Path(os.path.realpath(file.source)), content, keep_mode=True)
-            for copy in renewers:
-                self._emit(copies[copy], "login", f"renewed the login in {tilde(file.source)}")
+            if self._take_renewals(users, form, copies):
+                content = _save(file, users)
             spent = [keys for keys, tokens in token_sets(users, form) if is_spent(tokens, form)]
         else:
             spent = []
@@ -131,7 +154,58 @@ class SharedFiles:
                 continue
             with _logging_errors(copy.name):
                 copy.update(content)
+                self._retries.pop(copy, None)
                 self._store(session_id, self._copies[session_id])
+
+    def _take_renewals(self, users: JsonObject, form: TokenFormat, copies: dict[FileCopy, str]) -> bool:
+        """Begin to check the tokens that sandboxes have renewed, and put in `users` those that cannot be.
+
+        Return whether `users` has changed.
+        """
+        has_changed = False
+        for copy, session_id in copies.items():
+            given, own = parse_object(copy.given), copy.read()
+            for keys, current in token_sets(users, form):
+                old, new = object_at(given, *keys), object_at(own, *keys)
+                if not (_can_replace(old, current, form) and renewals.may_be_renewal(old, new, form)):
+                    continue
+                if copy.file.check and keys == copy.file.check.keys:
+                    self._begin_check(session_id, copy, old, new[form.refresh])
+                elif renewals.is_timely(current, new, form):
+                    renewals.take_renewal(users, keys, new, form)
+                    self._emit(session_id, "login", f"renewed a login in {tilde(copy.file.source)}")
+                    has_changed = True
+        return has_changed
+
+    def _begin_check(self, session_id: str, copy: FileCopy, old: JsonObject, token: str) -> None:
+        is_resting = copy in self._retries and time.monotonic() < self._retries[copy].at
+        if not (copy in self._checks or is_resting or token == copy.foreign_token):
+            self._checks[copy] = asyncio.create_task(self._check(session_id, copy, old, token))
+
+    async def _check(self, session_id: str, copy: FileCopy, old: JsonObject, token: str) -> None:
+        """Have the vendor renew a sandbox's refresh token, and take its answer in place of `old`."""
+        form = copy.file.tokens
+        assert form
+        fault: str | None = "its vendor did not confirm it"
+        try:
+            if answer := await self._ask_vendor(session_id, copy, old | {form.refresh: token}):
+                fault = _take_answer(copy, old, token, answer)
+        except OSError as error:
+            fault = str(error)
+        finally:
+            del self._checks[copy]
+            earlier = self._retries.pop(copy, None)
+            if fault:
+                delay = min(earlier.delay * 2, MAX_RETRY_DELAY) if earlier else FIRST_RETRY_DELAY
+                self._retries[copy] = _Retry(delay, time.monotonic() + delay)
+                asyncio.get_running_loop().call_later(delay, self._watch.wake)
+        if not fault:
+            self._emit(session_id, "login", f"renewed the login in {tilde(copy.file.source)}")
+        elif not earlier:
+            self._emit(session_id, "login", f"has a login that stays in the session, since {fault}")
+        with _logging_errors(session_id):
+            self._store(session_id, self._copies.get(session_id, []))
+        self.synchronize()
 
     def _drop_unchanged(self, session_id: str) -> None:
         """Stop following a stopped session's files, but for a login that only it has."""
@@ -169,25 +243,37 @@ class SharedFiles:
             record.unlink(missing_ok=True)
 
 
-def _take_renewals(users: JsonObject, form: TokenFormat, copies: list[FileCopy]) -> list[FileCopy]:
-    """Put in the user's login the tokens that sandboxes have renewed, and return the copies that had them."""
-    documents = [(copy, parse_object(copy.given), copy.read()) for copy in copies]
-    renewers = []
-    for keys, current in token_sets(users, form):
-        # Only a sandbox that was given the current tokens can have renewed them.
-        holders = [
-            (copy, old, object_at(own, *keys))
-            for copy, given, own in documents
-            if (old := object_at(given, *keys)).get(form.refresh)
-            and (is_spent(current, form) or renewals.same_tokens(old, current, form))
-        ]
-        was_refused = is_spent(current, form) or any(is_spent(new, form) for _, _, new in holders)
-        for copy, old, new in holders:
-            if renewals.is_renewal(old, new, form, was_refused) and not copy.has_changed_account():
-                renewals.take_renewal(users, keys, new, form)
-                renewers.append(copy)
-                break
-    return renewers
+def _can_replace(old: JsonObject, current: JsonObject, form: TokenFormat) -> bool:
+    """Whether a renewal of `old` counts: only a sandbox that was given the current tokens can renew them."""
+    return bool(old.get(form.refresh)) and (
+        is_spent(current, form) or renewals.same_tokens(old, current, form)
+    )
+
+
+def _take_answer(copy: FileCopy, old: JsonObject, token: str, answer: VendorAnswer) -> str | None:
+    """Save a vendor's answer to a copy's `token` in the user's file, or else return why it is left out."""
+    file, form, check = copy.file, copy.file.tokens, copy.file.check
+    assert form and check
+    users = read_json(Path(file.source))
+    current = object_at(users, *check.keys)
+    record = read_json(Path(check.account.source)) if check.account else None
+    is_users = answer.account == renewals.account_of(current, form, check, record)
+    if is_users and _can_replace(old, current, form):
+        renewals.take_renewal(users, check.keys, answer.tokens, form)
+        _save(file, users)
+        return None
+    # The check has spent the sandbox's token, so the sandbox needs the new one.
+    if (own := copy.read()) and object_at(own, *check.keys).get(form.refresh) == token:
+        renewals.take_renewal(own, check.keys, answer.tokens, form)
+        copy.home.write(copy.name, json.dumps(own).encode())
+        copy.foreign_token = "" if is_users else answer.tokens[form.refresh]
+    return "yours has changed meanwhile" if is_users else "it is not of your account"
+
+
+def _save(file: SharedFile, users: JsonObject) -> bytes:
+    content = json.dumps(users, indent=2).encode()
+    write_atomically(Path(os.path.realpath(file.source)), content, keep_mode=True)
+    return content
 
 
 def _holds_login(copy: FileCopy) -> bool:

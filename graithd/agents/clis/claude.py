@@ -11,15 +11,18 @@ from typing import Any
 from graithd.agents.adapter import (
     AccountRecord,
     Adapter,
+    CheckedTokens,
     Injection,
     Integration,
     LaunchContext,
     ProtectedFolder,
+    RenewalCommand,
     SandboxHome,
     SavedConversation,
     SharedFile,
     TokenFormat,
     UnreachableLogin,
+    network_variables,
     object_at,
     read_json,
     read_json_lines,
@@ -46,6 +49,7 @@ _COMMAND_SETTINGS = (
 _TOKENS = TokenFormat(
     "accessToken", "refreshToken", "expiresAt", others=("refreshTokenExpiresAt",), lock=".oauth_refresh.lock"
 )
+_ACCOUNT_FIELDS = "accountUuid", "organizationUuid"
 # Each cloud: the variables that make its login files needless, those files, and the variables that it reads.
 _CLOUDS = {
     "BEDROCK": (
@@ -143,7 +147,7 @@ class ClaudeAdapter(Adapter):
         state, settings = read_json(state_file), folder / "settings.json"
         project = object_at(state, "projects", repo or "")
         state["projects"] = dict.fromkeys([context.worktree, repo], project) if project else {}
-        account = AccountRecord("claude/.claude.json", str(state_file), ("oauthAccount", "accountUuid"))
+        account = AccountRecord("claude/.claude.json", str(state_file), "oauthAccount", _ACCOUNT_FIELDS)
         linked = [*_LINKED_FILES, *(path.name for path in folder.glob("*.md"))]
         home = SandboxHome(
             links={f"claude/{name}": folder / name for name in linked},
@@ -156,10 +160,12 @@ class ClaudeAdapter(Adapter):
                 folder / "CLAUDE.md": _imports_in(folder / "CLAUDE.md"),
             },
             read=[settings],
-            transcripts={f"claude/{_project_folder(context.cwd)}": folder / _project_folder(context.cwd)},
         )
+        # In the user's own checkout, `claude --continue` would take up whatever the sandbox had written.
+        if context.graith_made_cwd:
+            home.transcripts[f"claude/{_project_folder(context.cwd)}"] = folder / _project_folder(context.cwd)
         home.copies["claude/.credentials.json"] = SharedFile.login(
-            folder / ".credentials.json", _TOKENS, account
+            folder / ".credentials.json", _TOKENS, CheckedTokens(self.name, ("claudeAiOauth",), account)
         )
         home.copies["claude/settings.json"] = SharedFile(str(settings))
         if cloud := _cloud(_variables(context)):
@@ -197,6 +203,19 @@ class ClaudeAdapter(Adapter):
             way_on = "run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
             return UnreachableLogin("Claude Code keeps its login in the macOS Keychain", way_on)
         return None
+
+    def renewal_command(self, context: LaunchContext) -> RenewalCommand:
+        # This waits for a prompt that never comes. `auth login` would ask for a token that lasts a year.
+        args = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        variables = {
+            # With a model address of its own, Claude Code fetches no organization's settings and hooks.
+            "ANTHROPIC_BASE_URL": "data:,",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_SAFE_MODE": "1",
+            "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+        }
+        args += ["--strict-mcp-config", "--setting-sources=user"]
+        return RenewalCommand(args, network_variables(_variables(context)) | variables, input=b"")
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         plugin = integration.folder / "claude"

@@ -11,15 +11,18 @@ from typing import Any
 
 from graithd.agents.adapter import (
     Adapter,
+    CheckedTokens,
     Injection,
     Integration,
     LaunchContext,
     ProtectedFolder,
+    RenewalCommand,
     SandboxHome,
     SavedConversation,
     SharedFile,
     TokenFormat,
     UnreachableLogin,
+    network_variables,
     object_at,
     parse_json_line,
     read_json,
@@ -33,11 +36,6 @@ _LINKED_FILES = "AGENTS.md", "AGENTS.override.md", "agents", "hooks", "prompts",
 _COMMAND_SETTINGS = "mcp_servers", "hooks", "notify", "model_instructions_file", "skills", "agents"
 _TOKENS = TokenFormat("access_token", "refresh_token", others=("id_token",), renewed_at="last_refresh")
 _HOOK_TIMEOUT = 7 * 86400  # This is a week, since the daemon ends the wait at `approvals.timeout`.
-_LIST_HOOKS_REQUESTS = [
-    {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
-    {"method": "initialized"},
-    {"id": 2, "method": "hooks/list", "params": {}},
-]
 
 _RULES = r"""
 [[rules]]
@@ -115,7 +113,9 @@ class CodexAdapter(Adapter):
             read=[context.folder("", ".agents/skills")],
             # No transcript is handed back, since Codex resumes one with the permissions that it had.
         )
-        home.copies["codex/auth.json"] = SharedFile.login(folder / "auth.json", _TOKENS)
+        home.copies["codex/auth.json"] = SharedFile.login(
+            folder / "auth.json", _TOKENS, CheckedTokens(self.name, ("tokens",))
+        )
         home.copies["codex/.env"] = SharedFile.login(folder / ".env")
         home.commands[folder / "hooks.json"] = read_json(folder / "hooks.json")
         if repo and object_at(config, "projects", repo).get("trust_level") == "trusted":
@@ -140,6 +140,17 @@ class CodexAdapter(Adapter):
             way_on = 'set cli_auth_credentials_store = "file" in its config.toml and run `codex login`'
             return UnreachableLogin("Codex keeps its login in the system's keyring", way_on)
         return None
+
+    def renewal_command(self, context: LaunchContext) -> RenewalCommand:
+        dotenv = _folder(context) / ".env"  # This can name a proxy.
+        return RenewalCommand(
+            # Hooks and MCP servers belong to a conversation, and this begins none.
+            ["-c", "features.plugins=false", "-c", "features.apps=false", "app-server"],
+            network_variables(context.env),
+            input=_server_request("account/read", refreshToken=True),
+            last_reply=b'"id":2',
+            files={"codex/.env": dotenv.read_bytes()} if dotenv.is_file() else {},
+        )
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.
@@ -235,6 +246,16 @@ def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def _server_request(method: str, **params: object) -> bytes:
+    """Return the input that makes `codex app-server` answer one request, whose id is 2."""
+    messages = [
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
+        {"method": "initialized"},
+        {"id": 2, "method": method, "params": params},
+    ]
+    return "".join(json.dumps(message) + "\n" for message in messages).encode()
+
+
 async def _hook_hashes(context: LaunchContext, options: list[str], command: str) -> dict[str, str]:
     """Run Codex to get the hashes by which it trusts graith's hooks. Return none if that fails.
 
@@ -250,9 +271,7 @@ async def _hook_hashes(context: LaunchContext, options: list[str], command: str)
     try:
         async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:
             assert server.stdin and server.stdout
-            server.stdin.write(
-                "".join(json.dumps(request) + "\n" for request in _LIST_HOOKS_REQUESTS).encode()
-            )
+            server.stdin.write(_server_request("hooks/list"))
             async for line in server.stdout:
                 if (reply := parse_json_line(line)) and reply.get("id") == 2:
                     hooks = reply["result"]["data"][0]["hooks"]

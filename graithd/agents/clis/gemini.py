@@ -16,7 +16,6 @@ from graithd.agents.adapter import (
     SandboxHome,
     SavedConversation,
     SharedFile,
-    TokenFormat,
     UnreachableLogin,
     object_at,
     read_commented_json,
@@ -29,10 +28,8 @@ from protocol.config.schema import AgentConfig
 
 _LINKED_FILES = "GEMINI.md", "agents", "commands", "hooks", "policies", "skills"
 _COMMAND_SETTINGS = "mcpServers", "hooks"
-_LOGINS = {
-    "oauth_creds.json": TokenFormat("access_token", "refresh_token", "expiry_date", others=("id_token",)),
-    **dict.fromkeys(["gemini-credentials.json", ".env"]),
-}
+# Google's refresh tokens can be used again, so no renewal has to come back from a sandbox.
+_LOGINS = "oauth_creds.json", "gemini-credentials.json", ".env"
 
 _RULES = r"""
 [[rules]]
@@ -99,7 +96,7 @@ class GeminiAdapter(Adapter):
         # The extensions are linked one by one, so that graith can add its own.
         linked = [*_LINKED_FILES, *(f"extensions/{path.name}" for path in folder.glob("extensions/*"))]
         copies = {name: SharedFile(str(folder / name)) for name in ("settings.json", "google_accounts.json")}
-        copies |= {name: SharedFile.login(folder / name, tokens) for name, tokens in _LOGINS.items()}
+        copies |= {name: SharedFile.login(folder / name) for name in _LOGINS}
         files = [
             folder / "settings.json",
             *([Path(repo, ".gemini/settings.json")] if repo and trusted else []),

@@ -15,15 +15,18 @@ from typing import IO, Any
 
 from graithd.agents.adapter import (
     Adapter,
+    CheckedTokens,
     Injection,
     Integration,
     LaunchContext,
     ProtectedFolder,
+    RenewalCommand,
     SandboxHome,
     SavedConversation,
     SharedFile,
     TokenFormat,
     UnreachableLogin,
+    network_variables,
     read_commented_json,
     write_if_changed,
 )
@@ -45,8 +48,8 @@ AWS_BEARER_TOKEN_BEDROCK AWS_REGION AI_GATEWAY_API_KEY CEREBRAS_API_KEY DEEPSEEK
 GROQ_API_KEY MINIMAX_API_KEY MISTRAL_API_KEY MOONSHOT_API_KEY TOGETHER_API_KEY XAI_API_KEY ZHIPU_API_KEY
 """
 _LOGINS = {
-    "auth.json": TokenFormat("access", "refresh", "expires"),
-    "mcp-auth.json": TokenFormat("accessToken", "refreshToken", "expiresAt", per_second=1),
+    "auth.json": (TokenFormat("access", "refresh", "expires"), CheckedTokens("opencode", ("openai",))),
+    "mcp-auth.json": (TokenFormat("accessToken", "refreshToken", "expiresAt", per_second=1), None),
 }
 # An id is a timestamp, which gives the order, followed by random characters.
 _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')
@@ -113,7 +116,7 @@ class OpenCodeAdapter(Adapter):
         config, data = _config_folder(context), context.folder("XDG_DATA_HOME", ".local/share") / "opencode"
         settings = [*_CONFIG_FILES, "tui.json", "package.json"]
         copies = {f"config/opencode/{name}": SharedFile(str(config / name)) for name in settings}
-        copies |= {f"data/opencode/{name}": SharedFile.login(data / name, _LOGINS[name]) for name in _LOGINS}
+        copies |= {f"data/opencode/{name}": SharedFile.login(data / name, *_LOGINS[name]) for name in _LOGINS}
         # OpenCode never asks whether the user trusts a repository, so the repository's config grants nothing.
         files = _config_files(context)
         return SandboxHome(
@@ -142,6 +145,19 @@ class OpenCodeAdapter(Adapter):
             reason = "OpenCode logs in to Vertex through gcloud's files"
             return UnreachableLogin(reason, "use a provider that takes a key")
         return None
+
+    def renewal_command(self, context: LaunchContext) -> RenewalCommand:
+        # OpenCode renews a login only on its way to a model, so it gets a model whose address leads nowhere.
+        provider = {"options": {"baseURL": "none://model"}, "models": {"gpt-5.5": {}}}
+        config = {"enabled_providers": ["openai"], "provider": {"openai": provider}, "snapshot": False}
+        off = "AUTOUPDATE", "CLAUDE_CODE", "EXTERNAL_SKILLS", "LSP_DOWNLOAD", "MODELS_FETCH", "PROJECT_CONFIG"
+        variables = {f"OPENCODE_DISABLE_{what}": "1" for what in off} | {
+            _CONFIG: json.dumps(config),
+            "OPENCODE_TEST_HOME": context.cwd,  # Otherwise it would start the MCP servers in ~/.opencode.
+            "npm_config_offline": "true",
+        }
+        args = ["run", "--pure", "--title=login", "--model=openai/gpt-5.5", "login"]
+        return RenewalCommand(args, network_variables(context.env) | variables)
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()

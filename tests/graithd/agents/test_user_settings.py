@@ -126,3 +126,18 @@ def test_notes_reach_other_sandboxes_only_and_transcripts_reach_the_user(home):
     assert notes == {"MEMORY.md": ["a", "b", "user"]}
     assert (index.read_text(), continued.read_text()) == ("user\n", "1\n2\n")
     assert {path.name for path in home.glob("chats/**/*.*")} == {"a.jsonl", "b.jsonl", "old.jsonl"}
+
+    index.write_text("changed\n")
+    assert sorted((launch("d") / "memory/MEMORY.md").read_text().split()) == ["a", "b", "changed"]
+
+    put(home / "chats/blocked.jsonl/inner.jsonl", "1\n")
+    for name in "blocked", "later":
+        put(home / f"d/home/chats/{name}.jsonl", "1\n")
+    AgentRecords(home / "d/home").collect()
+    assert (home / "chats/later.jsonl").exists() and not (home / "d/records.json").exists()
+
+
+def test_no_transcript_goes_back_to_the_users_own_checkout(home):
+    for is_worktree in True, False:
+        context = LaunchContext("/app", "/app", {"HOME": str(home)}, graith_made_cwd=is_worktree)
+        assert bool(ADAPTERS["claude"].home(context, "/app").transcripts) == is_worktree

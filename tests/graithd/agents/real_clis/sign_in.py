@@ -39,6 +39,7 @@ class SignInService(Models):
         super().__init__(_Handler)
         self.opaque = opaque  # Claude's access tokens say nothing of their account.
         self.rotations = self.refusals = 0
+        self.fetched = []  # This has the account and the path of each GET.
         self.delay = 0.0  # A refresh takes this long, so that several can overlap.
         self._refresh_tokens, self._access_tokens, self._lock = {}, {}, threading.Lock()
         certificate, key = folder / "certificate.pem", folder / "key.pem"
@@ -77,6 +78,10 @@ class SignInService(Models):
     def expire_access_tokens(self):
         self._access_tokens.clear()
 
+    def owner_of(self, login):
+        """Return the account of the unspent refresh token in the text of a login file, if it has one."""
+        return next((account for token, account in [*self._refresh_tokens.items()] if token in login), None)
+
     def account_of(self, headers):
         return self._access_tokens.get(headers.get("authorization", "").removeprefix("Bearer "))
 
@@ -92,6 +97,14 @@ class _Handler(ModelsHandler):
             pass
 
     def do_GET(self):
+        self.server.fetched.append((account := self.server.account_of(self.headers), self.path))
+        if account and self.path.endswith("/oauth/profile"):
+            kind = "claude_max" if account == "ann" else "claude_enterprise"
+            profile = {
+                "account": {"uuid": account, "email": f"{account}@example.com"},
+                "organization": {"uuid": f"org-{account}", "organization_type": kind},
+            }
+            return self.reply(200, "application/json", json.dumps(profile).encode())
         if not self.path.endswith("/accounts/check"):
             return self.reply(404, "application/json", b"{}")
         # Codex asks where its account is served before it starts.

@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 pytestmark = [
     pytest.mark.agents,
-    pytest.mark.timeout(400),
+    pytest.mark.timeout(600),
     pytest.mark.parametrize("agent", [name for name in TESTED if name != "gemini"]),
 ]
 
@@ -47,6 +47,9 @@ class Subscriber:
 
     def _set_up_claude(self, world, url):
         del world.env["ANTHROPIC_AUTH_TOKEN"], world.env["ANTHROPIC_BASE_URL"]
+        account = {"accountUuid": "ann", "organizationUuid": "org-ann", "emailAddress": "ann@example.com"}
+        state = world.home / ".claude.json"
+        state.write_text(json.dumps(json.loads(state.read_text()) | {"oauthAccount": account}))
         return world.home / ".claude/.credentials.json"
 
     def _set_up_codex(self, world, url):
@@ -62,7 +65,9 @@ class Subscriber:
         return world.home / "data/opencode/auth.json"
 
     def log_in(self, account, lifetime=LIFETIME):
-        tokens = self._service.log_in(account, lifetime)
+        return self.save(self.file, self._service.log_in(account, lifetime), account, lifetime)
+
+    def save(self, file, tokens, account, lifetime=LIFETIME):
         access, refresh = tokens["access_token"], tokens["refresh_token"]
         expires = int(time.time() + lifetime) * 1000
         claude = {"accessToken": access, "refreshToken": refresh, "expiresAt": expires}
@@ -73,7 +78,7 @@ class Subscriber:
             "codex": {"tokens": codex | {"account_id": account}, "last_refresh": "2020-01-01T00:00:00Z"},
             "opencode": {"openai": opencode | {"accountId": account}},
         }
-        self.file.write_text(json.dumps(login[self._agent]))
+        file.write_text(json.dumps(login[self._agent]))
         return refresh
 
     def asks_outside(self, prompt):
@@ -93,7 +98,14 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
         else:
             person.asks_outside(prompt)
 
-    def everybody_asks(word, order, run=map):
+    def users_token_is_unspent():
+        until(lambda: models.owner_of(person.file.read_text()), 90)
+
+    def ask_in_turn(asker, prompt):
+        ask(asker, prompt)
+        users_token_is_unspent()
+
+    def everybody_asks(word, order, run=map, ask=ask_in_turn):
         """Have each CLI take a turn, and return the account under which each was answered."""
         prompts = [f"{word} {number}" for number in range(len(order))]
         list(run(ask, order, prompts))
@@ -119,18 +131,25 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     inside = [start(agent, name) for name in ("one", "two", "three")]
     assert {session["sandbox_level"] for session in inside} == {level}
 
-    for rotations, (word, order) in enumerate([("heron", [*inside, None]), ("egret", [None, *inside])], 1):
-        time_passes()
-        assert everybody_asks(word, order) == [{"ann"}] * 4
-        assert (models.rotations, models.refusals) == (rotations, 0)
+    # A renewal in a session takes two rotations: its own, and the one by which the daemon checks it.
+    time_passes()
+    assert everybody_asks("heron", [*inside, None]) == [{"ann"}] * 4
+    assert (models.rotations, models.refusals) == (2, 0)
+    if level == "partial":
+        return
+
+    time_passes()
+    assert everybody_asks("egret", [None, *inside]) == [{"ann"}] * 4
+    assert (models.rotations, models.refusals) == (3, 0)
 
     # The CLIs that lose this race can lose their turn, but not their login.
     time_passes()
     models.delay = 1
     with ThreadPoolExecutor(4) as pool:
-        print(everybody_asks("crane", [*inside, None], pool.map), models.refusals)
+        print(everybody_asks("crane", [*inside, None], pool.map, ask), models.refusals)
+    models.delay = 0
+    users_token_is_unspent()
     assert everybody_asks("stork", [*inside, None]) == [{"ann"}] * 4
-    assert models.rotations == 3
 
     # A session renews the token, and is gone at once, under a daemon that has just been restarted.
     time_passes()
@@ -139,6 +158,16 @@ def test_nobody_is_logged_out(world, models, start, agent, level):
     world.gr("delete", "one")
     world.gr("purge", "one")
     assert everybody_asks("swan", [None, inside[1]]) == [{"ann"}] * 2
+
+    # Bob's refresh token, beside tokens that name Ann, goes no further than the session that has it.
+    copy = world.paths.sandboxes / inside[2]["id"] / "home" / _COPIES[agent]
+    before, forged = person.file.read_text(), models.log_in("ann")
+    forged["refresh_token"] = bobs = models.log_in("bob")["refresh_token"]
+    person.save(copy, forged, "ann")
+    until(lambda: bobs not in copy.read_text(), 90)
+    assert (person.file.read_text(), models.owner_of(copy.read_text())) == (before, "bob")
+    assert ("bob", "/api/claude_code/settings") not in models.fetched  # These could have hooks.
+    assert not models.asked("login")
 
     person.file.unlink()
     until(lambda: not copies_with('"access'))

@@ -13,7 +13,6 @@ PLAIN, EXECUTABLE, LINK, GITLINK = "100644", "100755", "120000", "160000"
 SUBMODULE = "library"
 CHECKED = "tests/test"  # The check fails if this begins with BROKEN.
 BROKEN = b"broken"
-UNKNOWN_URL = "its URL is not one that your checkout has"
 
 
 class ModelFile(NamedTuple):
@@ -190,7 +189,7 @@ class Prediction(NamedTuple):
     final: Commit | None = None  # The session's last commit, which may be one that `--commit` makes.
 
 
-def predict_merge(session, base, person, unpushed, sandboxed, method, commit):
+def predict_merge(session, base, person, unpushed, method, commit):
     """Predict the result of `gr merge`.
 
     `person` is the user's checkout, and `unpushed` holds the submodule commits that its remote lacks.
@@ -207,9 +206,6 @@ def predict_merge(session, base, person, unpushed, sandboxed, method, commit):
         return Prediction("nothing", final=final)
     if result.files.get(SUBMODULE) in unpushed:
         return Prediction("refused", "a commit that is nowhere else")
-    if sandboxed and not person.nested and result.files.get(SUBMODULE) != person.head.files.get(SUBMODULE):
-        # The agent's commit in the submodule could have given the one inside it any URL.
-        return Prediction("refused", UNKNOWN_URL)
     if result.files[CHECKED].data.startswith(BROKEN):
         return Prediction("check_failed", "check failed", commit=result)
     if person.uncommitted & differing(person.head.files, result.files):

@@ -224,11 +224,6 @@ class Operations:
             tree.git("push", "origin", "HEAD:refs/heads/topic", inside=SUBMODULE)
             self.unpushed.clear()
 
-    def initialise_submodule(self):
-        with self.editing(self.person, "initialise the submodule"):
-            self.person.git("submodule", "update", "--init", "--recursive")
-            self._check_out_submodule(self.person.model)
-
     def diff(self, tree):
         with self.step(f"diff {tree.name}"):
             model, diff = tree.model, self.world.json("diff", tree.name)
@@ -292,9 +287,7 @@ class Operations:
         self.done[f"sync {outcome.status}"] += 1
 
     def predict_merge(self, tree, method, commit):
-        return predict_merge(
-            tree.model, self.base, self.person.model, self.unpushed, self.sandboxed, method, commit
-        )
+        return predict_merge(tree.model, self.base, self.person.model, self.unpushed, method, commit)
 
     def merge(self, tree, method, commit, delete):
         flags, outcome = merge_flags(method, commit, delete), self.predict_merge(tree, method, commit)

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from tests.graithd.workspaces.repositories.model import BROKEN, CHECKED, SUBMODULE, UNKNOWN_URL, predict_sync
+from tests.graithd.workspaces.repositories.model import BROKEN, CHECKED, SUBMODULE, predict_sync
 from tests.graithd.workspaces.repositories.operations import Operations, merge_flags
 from tests.graithd.workspaces.repositories.trees import EDITS
 from tests.support.box import SANDBOX
@@ -128,9 +128,6 @@ class Sequence:
         if tree.model.disk.get(SUBMODULE) in run.unpushed:
             run.merge(tree, self.method(), True, True)
             run.push_submodule(tree)
-        if run.predict_merge(tree, "merge", True).cause == UNKNOWN_URL:
-            run.merge(tree, "merge", True, True)
-            run.initialise_submodule()
 
     def merge(self, method, commit, delete):
         run, tree = self.run, self.busy_session()

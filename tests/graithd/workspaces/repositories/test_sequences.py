@@ -188,7 +188,7 @@ class Sequence:
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("place", ["worktrees", pytest.param("sandboxes", marks=pytest.mark.nono)])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", os.environ.get("SEQUENCE_KINDS", "").split() or KINDS)
 def test_every_step_leaves_what_the_model_says(world, kind, place, seed):
     sandboxed = place == "sandboxes"
     if sandboxed:

@@ -34,12 +34,16 @@ def test_three_sessions_collide_merge_and_one_is_handed_back(world, sandboxed, t
     assert world.json("conflicts")["conflicts"] == [{"sessions": ["c"], "files": ["shared"]}]
     assert any("could not be merged" in each["body"] for each in world.lines("msg", "sub", "-t", "inbox:c"))
 
-    world.gr("type", "c", "git add .; git commit -qm Mine; git merge -X ours main -m Merge; echo do''ne")
+    # HEAD moves only once, since the queue would try again between a commit and a merge.
+    resolve = "git checkout main -- shared; sed -i 1s/.*/broken/ shared; git add ."
+    commit = "git update-ref HEAD $(git commit-tree -p HEAD -p main -m Merge $(git write-tree))"
+    world.gr("type", "c", f"{resolve}; {commit}; echo do''ne")
     world.shows("c", "done")
     red = until(
         lambda: next(
             (each for each in world.json("queue")["queue"] if each["retries"] and each["result"]), None
-        )
+        ),
+        timeout=60,
     )
     assert (red["result"]["status"], red["result"]["output"]) == ("check_failed", "broken")
     team.change("c", 1, "by a and c", commit=False)

@@ -27,7 +27,7 @@ SANDBOX_INSTRUCTION = (
 
 
 class SandboxSubject(msgspec.Struct):
-    """Which sandbox a request asks about: that of `session`, or the one a new session in `cwd` would get.
+    """The sandbox that a request asks about: that of `session`, or of a new session in `cwd`.
 
     With neither a session nor an agent, only the config's `[sandbox]` table applies.
     """
